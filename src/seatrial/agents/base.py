@@ -1,0 +1,44 @@
+"""What an agent is given, and what it gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from seatrial.models import Usage
+from seatrial.sandboxes import ExecResult
+
+
+class Workspace(Protocol):
+    """The sandbox as an agent sees it: commands run as the task's agent user."""
+
+    async def exec(
+        self,
+        command: str,
+        *,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> ExecResult: ...
+
+    async def upload(self, source: Path, target: str) -> None: ...
+
+
+@dataclass
+class AgentRun:
+    """One agent's turn at one task. The agent updates it as it goes, as it may be cancelled."""
+
+    instruction: str
+    workspace: Workspace
+    logs_dir: Path
+    """On the host: the trial's `agent/` folder."""
+    usage: Usage = field(default_factory=Usage)
+    stop_reason: str = "finished"
+    """Anything else names one of the agent's own limits. Its work is graded all the same."""
+
+
+class Agent(Protocol):
+    name: str
+    version: str
+
+    async def run(self, run: AgentRun) -> None:
+        """Work on the task. Cancelled at the time limit. Raises `InfraError` for our faults."""

@@ -1,0 +1,53 @@
+"""Every exception that Seatrial raises on purpose.
+
+SeatrialError
+├── UsageError                bad input, found before anything runs: exit status 2
+│   └── TaskError             one or more broken tasks
+└── InfraError                our side failed: the trial ends in `error`, and has no reward
+    ├── ImageError
+    ├── SandboxError
+    │   └── HealthcheckError
+    ├── TransferError
+    └── ModelError
+        └── ModelAccessError  a wrong key or an unknown model: the job stops
+"""
+
+
+class SeatrialError(Exception):
+    """The message names the cause and, where there is one, the remedy."""
+
+
+class UsageError(SeatrialError):
+    pass
+
+
+class TaskError(UsageError):
+    pass
+
+
+class InfraError(SeatrialError):
+    code = "internal_error"
+
+
+class ImageError(InfraError):
+    code = "image_failed"
+
+
+class SandboxError(InfraError):
+    code = "sandbox_failed"
+
+
+class HealthcheckError(SandboxError):
+    code = "healthcheck_failed"
+
+
+class TransferError(InfraError):
+    code = "transfer_failed"
+
+
+class ModelError(InfraError):
+    code = "model_failed"
+
+
+class ModelAccessError(ModelError):
+    code = "model_access_denied"

@@ -1,0 +1,3 @@
+from seatrial.sandboxes.output import ExecResult
+
+__all__ = ["ExecResult"]

@@ -1,0 +1,44 @@
+"""What a command gives back, in bounded memory."""
+
+from dataclasses import dataclass
+
+OUTPUT_LIMIT = 4 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    exit_code: int
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    timed_out: bool = False
+    truncated: bool = False
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode(errors="replace")
+
+
+class CappedOutput:
+    """Keeps the start and the end of a stream, which is where errors and verdicts are."""
+
+    def __init__(self, limit: int = OUTPUT_LIMIT) -> None:
+        self._half = limit // 2
+        self._head = bytearray()
+        self._tail = bytearray()
+        self.omitted = 0
+
+    def write(self, data: bytes) -> None:
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        if (excess := len(self._tail) - self._half) > 0:
+            del self._tail[:excess]
+            self.omitted += excess
+
+    def __bytes__(self) -> bytes:
+        gap = b"\n[%d bytes omitted]\n" % self.omitted if self.omitted else b""
+        return b"".join((self._head, gap, self._tail))
