@@ -1,5 +1,6 @@
 """What an agent is given, and what it gives back."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,6 +35,8 @@ class AgentRun:
     usage: Usage = field(default_factory=Usage)
     stop_reason: str = "finished"
     """Anything else names one of the agent's own limits. Its work is graded all the same."""
+    deadline: asyncio.Timeout | None = None
+    """The running time limit. The agent moves it back by the time that our faults cost."""
 
 
 class Agent(Protocol):
