@@ -6,8 +6,8 @@ import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Self
+from urllib.parse import SplitResult, urlsplit
 
 from seatrial.errors import ModelAccessError, ModelError
 from seatrial.models.chat import Conversation, Reply
@@ -46,6 +46,11 @@ class ChatClient:
         base = urlsplit(endpoint.base_url)
         path = base.path.rstrip("/").removesuffix("/chat/completions")
         self._url = base._replace(path=f"{path}/chat/completions")
+        self._proxy = _find_proxy(self._url)
+        # Not the session's default headers: aiohttp shows those to a proxy, outside the tunnel.
+        self._headers = {"Content-Type": "application/json"}
+        if endpoint.api_key:
+            self._headers["Authorization"] = f"Bearer {endpoint.api_key}"
         self._session: aiohttp.ClientSession | None = None
 
     async def complete(
@@ -75,6 +80,9 @@ class ChatClient:
                     # The jitter keeps trials that failed together from coming back together.
                     await asyncio.sleep(error.retry_after + delay * random.uniform(0.5, 1))
                     lost = time.monotonic() - started
+        except ModelError:
+            lost = time.monotonic() - started  # Or the deadline could fire, and hide the error.
+            raise
         finally:
             if deadline and due is not None:
                 deadline.reschedule(due + lost)
@@ -82,6 +90,12 @@ class ChatClient:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def _attempt(self, request: bytes, conversation: Conversation) -> Reply:
         response, body = await self._post(request)
@@ -105,9 +119,12 @@ class ChatClient:
 
         session = self._session = self._session or self._open_session()
         try:
-            # A redirect would take the conversation to a server that the user did not name.
             async with session.post(
-                self._url.geturl(), data=request, allow_redirects=False
+                self._url.geturl(),
+                data=request,
+                headers=self._headers,
+                proxy=self._proxy,
+                allow_redirects=False,  # The conversation goes only where the user said.
             ) as response:
                 return response, (await response.read()).decode(errors="replace")
         except aiohttp.ClientConnectorCertificateError as error:
@@ -122,29 +139,14 @@ class ChatClient:
     def _open_session(self) -> "aiohttp.ClientSession":
         import aiohttp
 
-        headers = {"Content-Type": "application/json"}
-        if self.endpoint.api_key:
-            headers["Authorization"] = f"Bearer {self.endpoint.api_key}"
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self.endpoint.tls_context()),
             # A balancer's sticky cookie would pin every trial to one replica.
             cookie_jar=aiohttp.DummyCookieJar(),
-            headers=headers,
-            proxy=self._proxy(),
             timeout=aiohttp.ClientTimeout(
                 total=self._retries.reply_timeout, sock_connect=self._retries.connect_timeout
             ),
         )
-
-    def _proxy(self) -> str | None:
-        """Not aiohttp's `trust_env`: that also sends logins from .netrc, which clash with a key."""
-        from urllib.request import getproxies, proxy_bypass
-
-        is_loopback = re.fullmatch(r"localhost|127(\.\d+){3}|::1", self._url.hostname or "")
-        proxy = getproxies().get(self._url.scheme)
-        if not proxy or is_loopback or proxy_bypass(self._url.netloc):
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
 
     def _describe(self, problem: str) -> str:
         message = self.endpoint.redact(f"{self._url._replace(query='').geturl()} {problem}")
@@ -158,6 +160,17 @@ class ChatClient:
         if model.startswith("openai/"):
             remedy += f" The name is sent as typed: try {model.removeprefix('openai/')}."
         return remedy
+
+
+def _find_proxy(url: SplitResult) -> str | None:
+    """Not aiohttp's `trust_env`: that also sends logins from .netrc, which clash with a key."""
+    from urllib.request import getproxies, proxy_bypass
+
+    is_loopback = re.fullmatch(r"localhost|127(\.\d+){3}|::1", url.hostname or "")
+    proxy = getproxies().get(url.scheme)
+    if not proxy or is_loopback or proxy_bypass(url.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _seconds(retry_after: str) -> float:

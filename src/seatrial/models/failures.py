@@ -10,10 +10,10 @@ Cause = Literal["context_overflow", "refusal", "garbled", "access", "transient",
 WORDINGS: dict[Cause, str] = {
     "context_overflow": (
         r"context.length.exceeded|(maximum|model's) context (length|limit)|maximum model length"
-        r"|exceed(s|ed)?\b.{0,30}context.(window|size|limit)|context size has been exceeded"
+        r"|exceed(s|ed)?\b.{0,30}context.(window|size|limit)"
         r"|(prompt|input) (is )?too long|input.{0,40}exceeds the maximum|maximum prompt length"
-        r"|reduce the length of the messages|exceeded model token limit|max_tokens must be at least"
-        r" 1, got -"
+        r"|reduce the length of the messages|exceeded model token limit"
+        r"|max_tokens must be at least 1, got -"
     ),
     "refusal": (
         r"content.(management.)?(policy|filter)|(usage|cyber|bio).polic|(input|prompt) was flagged"
