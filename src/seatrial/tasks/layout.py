@@ -62,7 +62,9 @@ def layout_problems(files: TaskFiles, config: TaskConfig) -> Iterator[str]:
         elif files.is_ignored(script):
             yield problem(script, "is needed, but .harborignore excludes it")
 
-    for folder in (root, *(folder for folder, _ in stages)):
+
+def script_problems(root: Path, config: TaskConfig) -> Iterator[str]:
+    for folder in (root, *(root / "steps" / step.name for step in config.steps)):
         for script in filter(
             Path.is_file, (folder / "tests/test.sh", folder / "solution/solve.sh")
         ):

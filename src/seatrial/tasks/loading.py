@@ -12,7 +12,7 @@ from seatrial.tasks import layout
 from seatrial.tasks.config import EnvironmentConfig
 from seatrial.tasks.files import TaskFiles
 from seatrial.tasks.parsing import parse_config
-from seatrial.tasks.source import TomlFile, read_text
+from seatrial.tasks.source import TomlFile, problem, read_text
 from seatrial.tasks.task import Environment, Task
 from seatrial.tasks.variables import resolve
 
@@ -26,7 +26,7 @@ def load_task(folder: Path, allowed_env: Collection[str]) -> Task:
     files.read_rules(root / ".gitignore")  # A bad pattern must show now, not at the first digest.
     toml = TomlFile(root / "task.toml", read_text(root / "task.toml"))
     config, warnings = parse_config(toml)
-    problems = list(layout.layout_problems(files, config))
+    problems = [*layout.layout_problems(files, config), *layout.script_problems(root, config)]
 
     def variables(env: Mapping[str, str], *table: str) -> Mapping[str, str]:
         resolved, missing = resolve(env, allowed_env, toml, table)
@@ -57,6 +57,8 @@ def load_task(folder: Path, allowed_env: Collection[str]) -> Task:
         problems.append(str(error))
     if problems:
         raise TaskError("\n".join(problems))
+    if not instruction and not config.steps:
+        warnings.append(problem(root / "instruction.md", "the instruction is empty"))
     return Task(
         id=folder.name,
         name=config.task.name if config.task else folder.name,

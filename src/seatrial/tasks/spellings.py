@@ -35,7 +35,7 @@ def respell(kind: type[Table], table: dict[str, Any]) -> Iterator[tuple[str, str
         if isinstance(table.get("os"), str):
             table["os"] = table["os"].lower()
         if "allow_internet" in table:
-            _respell_allow_internet(table)
+            yield from _respell_allow_internet(table)
         for name in ("memory", "storage"):
             if isinstance(table.get(name), str):
                 _respell_size(table, name)
@@ -43,13 +43,16 @@ def respell(kind: type[Table], table: dict[str, Any]) -> Iterator[tuple[str, str
                 yield name, f'ignored, as it is not a size such as "2G"; use {name}_mb'
 
 
-def _respell_allow_internet(table: dict[str, Any]) -> None:
+def _respell_allow_internet(table: dict[str, Any]) -> Iterator[tuple[str, str]]:
     try:
         allowed = msgspec.convert(table["allow_internet"], bool, strict=False)
     except msgspec.ValidationError:
         raise BadValue("must be true or false", "allow_internet") from None
+    mode = "public" if allowed else "no-network"
     if "allowed_hosts" not in table:
-        table.setdefault("network_mode", "public" if allowed else "no-network")
+        table.setdefault("network_mode", mode)
+    if table.get("network_mode", "public") != mode:
+        yield "allow_internet", "ignored, as this table sets network_mode or allowed_hosts"
 
 
 def _respell_size(table: dict[str, Any], name: str) -> None:
