@@ -6,7 +6,8 @@ SeatrialError
 └── InfraError                our side failed: the trial ends in `error`, and has no reward
     ├── ImageError
     ├── SandboxError
-    │   └── HealthcheckError
+    │   ├── HealthcheckError
+    │   └── BrokenBashError   once the agent has run, this one is its own doing
     ├── TransferError
     └── ModelError
         └── ModelAccessError  a wrong key or an unknown model: the job stops
@@ -39,6 +40,10 @@ class SandboxError(InfraError):
 
 class HealthcheckError(SandboxError):
     code = "healthcheck_failed"
+
+
+class BrokenBashError(SandboxError):
+    pass
 
 
 class TransferError(InfraError):

@@ -1,17 +1,20 @@
 """What an agent is given, and what it gives back."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from seatrial.models import Usage
-from seatrial.sandboxes import ExecResult
+from seatrial.sandboxes import ExecResult, Sandbox, transfer
 
 
-class Workspace(Protocol):
+class Workspace:
     """The sandbox as an agent sees it: commands run as the task's agent user."""
+
+    def __init__(self, sandbox: Sandbox, user: str | int | None) -> None:
+        self._sandbox, self._user = sandbox, user
 
     async def exec(
         self,
@@ -19,9 +22,12 @@ class Workspace(Protocol):
         *,
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
-    ) -> ExecResult: ...
+        log: Path | None = None,
+    ) -> ExecResult:
+        return await self._sandbox.exec(command, env=env, user=self._user, timeout=timeout, log=log)
 
-    async def upload(self, source: Path, target: str) -> None: ...
+    async def upload(self, source: Path, target: str, only: Iterable[Path] | None = None) -> None:
+        await transfer.upload(self._sandbox, source, target, only)
 
 
 @dataclass

@@ -21,6 +21,15 @@ class ExecResult:
     def stderr(self) -> str:
         return self.stderr_bytes.decode(errors="replace")
 
+    @property
+    def failure(self) -> str | None:
+        """How it failed, as the end of a sentence, or None if it did not."""
+        if self.exit_code == 0:
+            return None
+        ending = "timed out" if self.timed_out else f"ended with status {self.exit_code}"
+        output = (self.stdout + self.stderr).strip()[-2000:]
+        return f"{ending}: {output}" if output else ending
+
 
 class CappedOutput:
     """Keeps the start and the end of a stream, which is where errors and verdicts are."""

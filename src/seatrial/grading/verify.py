@@ -1,0 +1,96 @@
+"""Running a task's tests, beside the agent's work or on a copy of its artifacts."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from seatrial.errors import BrokenBashError, ImageError
+from seatrial.grading.collect import Artifacts
+from seatrial.grading.reward import REWARD_FILES, read_reward
+from seatrial.grading.verdict import Issue, Outcome, Verdict
+from seatrial.sandboxes import Sandbox, transfer
+from seatrial.sandboxes.output import CappedOutput
+from seatrial.sandboxes.scripts import script_command
+from seatrial.sandboxes.startup import VERIFIER_LOGS
+from seatrial.tasks import Task
+
+TESTS = "/tests"
+OUTPUT = "test-stdout.txt"
+TEXT_LIMIT = 256 * 1024
+
+
+async def verify_shared(
+    sandbox: Sandbox, task: Task, folder: Path, timeout: float | None
+) -> Verdict:
+    """`folder` gets the verifier's files."""
+    view = await sandbox.verifier_view([TESTS, VERIFIER_LOGS])
+    try:
+        await _upload_tests(view, task)
+        return await _verify(view, task, folder, timeout)
+    except BrokenBashError as error:
+        # It ran before the agent did. An `error` would give the agent another try.
+        return Verdict("failed", 0.0, [Issue("warning", "sandbox_broken", str(error))])
+    finally:
+        await view.close()
+
+
+async def verify_separately(
+    sandbox: Sandbox, task: Task, artifacts: Artifacts, folder: Path, timeout: float | None
+) -> Verdict:
+    """`sandbox` is a fresh one, which the agent never saw."""
+    if not task.uploads_tests:
+        check = await sandbox.exec(f"[[ -f {TESTS}/test.sh ]]", user=task.config.verifier.user)
+        if check.exit_code:
+            raise ImageError(
+                f"the verifier's image has no {TESTS}/test.sh; its Dockerfile must copy it"
+            )
+    await artifacts.restore(sandbox)
+    # After the artifacts, which may lie over these.
+    await transfer.reset_folders(sandbox, [VERIFIER_LOGS])
+    if task.uploads_tests:
+        await _upload_tests(sandbox, task)
+    return await _verify(sandbox, task, folder, timeout)
+
+
+async def _upload_tests(sandbox: Sandbox, task: Task) -> None:
+    await transfer.upload(sandbox, task.path / "tests", TESTS, only=task.files("tests"))
+
+
+async def _verify(sandbox: Sandbox, task: Task, folder: Path, timeout: float | None) -> Verdict:
+    # To a file, where some tests read it back.
+    command = f"exec >{VERIFIER_LOGS}/{OUTPUT} 2>&1\n{script_command(f'{TESTS}/test.sh')}"
+    user = task.config.verifier.user
+    result = await sandbox.exec(command, env=task.verifier_env, user=user, timeout=timeout)
+    issues = await _download(sandbox, folder)
+    outputs = {n: _read(folder / n) for n in (OUTPUT, *REWARD_FILES) if os.path.isfile(folder / n)}
+    if result.timed_out:
+        issues.append(Issue("warning", "verifier_timeout", f"the tests ran past {timeout:g} s"))
+        return Verdict("failed", 0.0, issues, outputs=outputs)
+    reward, problems = read_reward(outputs)
+    if problems:
+        issues.append(Issue("warning", "reward_invalid", "; ".join(problems)))
+    if reward is None:
+        ending = result.failure or "ended with status 0"
+        issues.append(Issue("warning", "reward_missing", f"no valid reward; test.sh {ending}"))
+        return Verdict("failed", 0.0, issues, outputs=outputs)
+    outcome: Outcome = "passed" if reward.passes else "failed"
+    return Verdict(outcome, reward.value, issues, reward.written, reward.metrics, outputs)
+
+
+async def _download(sandbox: Sandbox, folder: Path) -> list[Issue]:
+    try:
+        await transfer.download(sandbox, VERIFIER_LOGS, folder)
+    except transfer.Unavailable as reason:
+        for name in REWARD_FILES:  # The verdict must not be lost with an outsized log.
+            with suppress(transfer.Unavailable):
+                await transfer.download(sandbox, f"{VERIFIER_LOGS}/{name}", folder / name)
+        return [Issue("warning", "logs_incomplete", str(reason))]
+    return []
+
+
+def _read(path: Path) -> str:
+    output = CappedOutput(TEXT_LIMIT)
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            output.write(chunk)
+    return bytes(output).decode("utf-8-sig", errors="replace")

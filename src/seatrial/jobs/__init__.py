@@ -1,0 +1,1 @@
+"""Trials, their scheduling, the job directory, and what its results add up to."""

@@ -1,0 +1,171 @@
+"""The JSON files of a job directory: Harbor's fields, with ours beside them."""
+
+import uuid
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from seatrial import __version__
+from seatrial.grading import Verdict
+from seatrial.jobs.results import Report
+from seatrial.jobs.settings import Settings
+from seatrial.jobs.trial import Trial
+from seatrial.models import Usage
+from seatrial.tasks import Task
+
+FORMAT_VERSION = 1
+Document = dict[str, Any]
+
+
+class Documents:
+    def __init__(self, settings: Settings, tasks: list[Task], path: Path) -> None:
+        self._settings, self._tasks, self._path = settings, tasks, path.absolute()
+        self._id, self._started = uuid.uuid4(), datetime.now(UTC)
+        self._source = tasks[0].path.parent.name
+        self._agent = {"name": settings.agent, "model_name": settings.model}
+        self._concurrency = {"n_concurrent_trials": settings.concurrency or 1}
+
+    def job_config(self) -> Document:
+        return {
+            "job_name": self._path.name,
+            "jobs_dir": str(self._path.parent),
+            "n_attempts": self._settings.attempts,
+            "timeout_multiplier": self._settings.timeout_multiplier,
+            "agents": [self._agent],
+            "tasks": [{"path": str(task.path), "source": self._source} for task in self._tasks],
+            **self._concurrency,
+            "format_version": FORMAT_VERSION,
+            "seatrial": {"version": __version__, "settings": self._settings.for_the_record()},
+        }
+
+    def job_lock(self) -> Document:
+        return {
+            "schema_version": 3,
+            "created_at": self._started,
+            "retry": {"max_retries": self._settings.max_retries},
+            "trials": [self.trial_lock(task) for task in self._tasks] * self._settings.attempts,
+            **self._concurrency,
+        }
+
+    def job_result(self, report: Report, usage: Usage, *, finished: bool) -> Document:
+        summary = report.summary
+        by_reward, by_error = defaultdict(list), defaultdict(list)
+        for trial in report.trials:
+            if trial.reward is None:
+                by_error[trial.issues[-1].code].append(Path(trial.path).name)
+            else:
+                by_reward[str(trial.reward)].append(Path(trial.path).name)
+        evaluation = {
+            "n_trials": len(report.trials) - summary.errors,
+            "n_errors": summary.errors,
+            "metrics": [] if summary.mean_reward is None else [{"mean": summary.mean_reward}],
+            "reward_stats": {"reward": by_reward},
+            "exception_stats": by_error,
+        }
+        key = "__".join(filter(None, (self._settings.agent, self._settings.model, self._source)))
+        return {
+            "id": self._id,
+            "started_at": self._started,
+            "finished_at": datetime.now(UTC) if finished else None,
+            "n_total_trials": summary.trials,
+            "stats": {
+                "n_completed_trials": len(report.trials),
+                "n_errored_trials": summary.errors,
+                "n_pending_trials": summary.missing,
+                "evals": {key: evaluation},
+                **_tokens(usage),
+            },
+            "format_version": FORMAT_VERSION,
+            "summary": summary,
+        }
+
+    def trial_config(self, trial: Trial) -> Document:
+        return {
+            "task": {"path": str(trial.task.path), "source": self._source},
+            "trial_name": trial.name,
+            "trials_dir": str(self._path),
+            "job_id": self._id,
+            "agent": self._agent,
+            "timeout_multiplier": self._settings.timeout_multiplier,
+        }
+
+    def trial_lock(self, task: Task) -> Document:
+        return {
+            "schema_version": 2,
+            "task": {"name": task.name, "type": "local", "digest": task.digest},
+            "agent": self._agent,
+            "environment": {},
+            "verifier": {"environment_mode": _mode(task)},
+            "timeout_multiplier": self._settings.timeout_multiplier,
+        }
+
+    def trial_result(self, trial: Trial, verdict: Verdict) -> Document:
+        task, model = trial.task, self._settings.model
+        times = [time for span in trial.timings.values() for time in span]
+        return {
+            "id": uuid.uuid4(),
+            "task_name": task.name,
+            "trial_name": trial.name,
+            "trial_uri": (self._path / trial.name).as_uri(),
+            "task_id": {"path": str(task.path)},
+            "source": self._source,
+            "task_checksum": task.digest.removeprefix("sha256:"),
+            "config": self.trial_config(trial),
+            "agent_info": {
+                "name": trial.agent.name,
+                "version": trial.agent.version,
+                "model_info": {"name": model} if model else None,
+            },
+            "agent_result": _tokens(trial.usage),
+            # One key, so that Harbor's mean is ours whatever else the verifier wrote.
+            "verifier_result": None if trial.failure else {"rewards": {"reward": verdict.reward}},
+            "verifier_environment_mode": _mode(task),
+            "exception_info": _exception(trial.failure, verdict) if trial.failure else None,
+            "started_at": min(times),
+            "finished_at": max(times),
+            **{
+                phase: {"started_at": start, "finished_at": end}
+                for phase, (start, end) in trial.timings.items()
+            },
+            "format_version": FORMAT_VERSION,
+            "task": task.id,
+            "attempt": trial.attempt,
+            "outcome": verdict.outcome,
+            "correct": verdict.outcome == "passed",
+            "reward": verdict.reward,
+            "metrics": verdict.metrics,
+            "issues": [*trial.issues, *verdict.issues],
+            "stop_reason": trial.stop_reason,
+            "env": trial.env,
+            "verifier_isolated": trial.verifier_isolated,
+            "resources": {
+                key: getattr(task.environment.config, key)
+                for key in ("cpus", "memory_mb", "storage_mb")
+            },
+            "extra": {"eval_raw_data": {"rewards": verdict.rewards, "outputs": verdict.outputs}},
+        }
+
+
+def _mode(task: Task) -> str:
+    return "separate" if task.verifier_environment else "shared"
+
+
+def _tokens(usage: Usage) -> Document:
+    counts = {
+        "n_input_tokens": usage.input_tokens,
+        "n_cache_tokens": usage.cached_tokens,
+        "n_output_tokens": usage.output_tokens,
+    }
+    return counts if usage.calls else {}
+
+
+def _exception(error: Exception, verdict: Verdict) -> Document:
+    return {
+        "exception_type": type(error).__name__,
+        "exception_message": verdict.issues[-1].message,
+        "exception_traceback": "See exception.txt.",
+        "occurred_at": datetime.now(UTC),
+        # Harbor counts the reward of an exception that it does not know.
+        "policy_override": {"has_valid_reward": False},
+    }

@@ -1,0 +1,103 @@
+"""A job's settings. The names are those of the command line's options and of `--config` keys."""
+
+import re
+import ssl
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from seatrial.errors import UsageError
+from seatrial.sandboxes import SandboxOptions, TimeLimit
+
+AtLeastOne = Annotated[int, Meta(ge=1)]
+Positive = Annotated[float, Meta(gt=0, le=10**9)]
+Phase = Literal["agent", "verifier", "build"]
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    dataset: str
+    agent: str
+    model: str | None = None
+
+    task: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    limit: AtLeastOne | None = None
+    attempts: AtLeastOne = 1
+    concurrency: AtLeastOne | None = None
+    max_retries: Annotated[int, Meta(ge=0)] = 2
+    jobs_dir: str = "jobs"
+    job_name: str | None = None
+
+    env: str = "auto"
+    force_build: bool = False
+    registry_mirror: str | None = None
+    ca_bundle: str | None = None
+    allow_env: tuple[str, ...] = ()
+    sandbox_env: tuple[str, ...] = ()
+
+    model_base_url: str | None = None
+    model_api_key: str | None = None
+    model_api_protocol: str = "openai-chat"
+    model_params: dict[str, Any] = {}
+    reasoning_effort: str | None = None
+    max_turns: AtLeastOne | None = None
+
+    timeout_multiplier: Positive = 1.0
+    agent_timeout_multiplier: Positive | None = None
+    verifier_timeout_multiplier: Positive | None = None
+    build_timeout_multiplier: Positive | None = None
+    agent_timeout: Positive | None = None
+    verifier_timeout: Positive | None = None
+    build_timeout: Positive | None = None
+
+    def __repr__(self) -> str:
+        return f"Settings({self.for_the_record()})"
+
+    def time_limit(self, phase: Phase) -> TimeLimit:
+        multiplier = getattr(self, f"{phase}_timeout_multiplier") or self.timeout_multiplier
+        return TimeLimit(multiplier, getattr(self, f"{phase}_timeout"))
+
+    @property
+    def ca_bundle_path(self) -> Path | None:
+        return Path(self.ca_bundle).expanduser().absolute() if self.ca_bundle else None
+
+    def sandbox_options(self, notify: Callable[[str], None]) -> SandboxOptions:
+        if any(not re.match(r"[A-Za-z_]\w*=", pair) for pair in self.sandbox_env):
+            raise UsageError("--sandbox-env takes NAME=VALUE")
+        mirror = self.registry_mirror
+        if mirror and not re.fullmatch(r"(https?://)?[\w.:\[\]-]+(/[\w./-]*)?", mirror):
+            raise UsageError("--registry-mirror takes a URL such as https://mirror.example.com")
+        options = SandboxOptions(
+            registry_mirror=mirror,
+            force_build=self.force_build,
+            build_time=self.time_limit("build"),
+            ca_bundle=self.ca_bundle_path,
+            env=dict(pair.partition("=")[::2] for pair in self.sandbox_env),
+            notify=notify,
+        )
+        if bundle := options.ca_bundle:
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(bundle)
+            except OSError as error:
+                raise UsageError(f"cannot load the CA bundle {bundle} as PEM: {error}") from None
+        return options
+
+    def for_the_record(self) -> dict[str, Any]:
+        """Without the values that may be secret."""
+        values = msgspec.structs.asdict(self)
+        del values["model_api_key"]
+        values["sandbox_env"] = [pair.partition("=")[0] for pair in self.sandbox_env]
+        values["model_base_url"] = self.model_base_url and self.model_base_url.partition("?")[0]
+        return values
+
+
+def make_settings(values: Mapping[str, object]) -> Settings:
+    try:
+        return msgspec.convert(values, Settings)
+    except msgspec.ValidationError as error:
+        cause, _, key = str(error).partition(" - at `$.")
+        option = f"--{key.rstrip('`').replace('_', '-')}: " if key else ""
+        raise UsageError(option + cause[0].lower() + cause[1:]) from None

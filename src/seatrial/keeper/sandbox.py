@@ -1,0 +1,161 @@
+"""One sandbox's mounts and containers, from its start to its removal.
+
+    the enclosure's process namespace     `init`, and the shared verifier's containers
+    └── the agent's process namespace     the agent's container
+
+Both see one overlay and one network. Only the verifier's mounts have the private folders.
+"""
+
+import errno
+import json
+import os
+import socket
+from contextlib import suppress
+
+from seatrial.keeper import files, linux, network
+from seatrial.keeper.processes import Enclosure, fork, spawn, wait
+from seatrial.keeper.wire import Message
+
+AGENT = "agent"
+
+
+class Sandbox:
+    def __init__(self, request: Message, router: int | None) -> None:
+        self._folder: str = request["folder"]
+        self._runc: list[str] = request["runc"]
+        # Each sandbox has a mount namespace of its own, so they all use one mount point.
+        self._mounts: str = request["mounts"]
+        os.mkdir(self._folder)
+        self._enclosure = Enclosure(lambda: self._make_namespaces(request, router))
+        self._agent_init = -1
+
+    @staticmethod
+    def _make_namespaces(request: Message, router: int | None) -> None:
+        linux.unshare(linux.NEW_IPC | linux.NEW_UTS)
+        socket.sethostname(request["hostname"])
+        network.become_guest(router, request["slot"])
+
+    def mount(self, store: str, layers: list[str], rootless: bool, etc: dict[str, str]) -> None:
+        linux.mount("tmpfs", self._mounts, "tmpfs", options="mode=700")
+        for name in ("agent", "verifier", "shm", "pts"):
+            os.mkdir(f"{self._mounts}/{name}")
+        # Mount options cannot hold every path, and are limited to a page: use short relative ones.
+        os.chdir(self._mounts)
+        os.symlink(store + "/l", "l")
+        for name in ("upper", "work"):
+            os.mkdir(f"{self._folder}/{name}")
+            os.symlink(f"{self._folder}/{name}", name)
+        # `volatile` spares the sync of the whole disk that unmounting would cost.
+        options = f"lowerdir={':'.join(layers)},upperdir=upper,workdir=work,volatile"
+        linux.mount("overlay", "agent", "overlay", linux.NODEV, options + ",userxattr" * rootless)
+        no_programs = linux.NOSUID | linux.NOEXEC
+        linux.mount("shm", "shm", "tmpfs", no_programs | linux.NODEV, "mode=1777,size=64m")
+        terminals = "newinstance,ptmxmode=0666,mode=0620"
+        try:
+            linux.mount("devpts", "pts", "devpts", no_programs, terminals + ",gid=5")
+        except OSError:  # Without subordinate ids there is no group 5.
+            linux.mount("devpts", "pts", "devpts", no_programs, terminals)
+        with files.inside("agent"):
+            for name, text in etc.items():
+                files.replace(f"/etc/{name}", text)
+
+    def identify(self, user: str) -> dict[str, object]:
+        with files.inside(f"{self._mounts}/{AGENT}"):
+            return files.identify(user)
+
+    def start(self, *stdio: int, name: str, spec: Message, user: str) -> bool:
+        """Start a container on these pipes. If it gives False, runc wrote the cause to them."""
+        spec["process"]["user"] = self.identify(user)
+        linux.write_text(f"{self._mounts}/config.json", json.dumps(spec))
+        run = ["run", "--detach", "--no-new-keyring", "--bundle", self._mounts, name]
+        if wait(spawn([*self._runc, *run], stdio)):
+            return False
+        if name == AGENT:
+            self._align_process_numbers()
+        return True
+
+    def _align_process_numbers(self) -> None:
+        """Give each of the agent's processes the same number in the verifier's namespace.
+
+        Otherwise a test that reads a server's pid file would find another process, or none.
+        The two counters then advance together, provided that nothing starts in the outer
+        namespace alone. So `runc exec` runs outside both, and is told the number to use there.
+        """
+        pid = self._enclosure.adopted()
+        self._agent_init = linux.pidfd_open(pid)
+        state = self._state(AGENT) | {"init_process_pid": pid}
+        linux.write_text(f"{self._folder}/{AGENT}/state.json", json.dumps(state))
+        linux.setns(self._agent_init, linux.NEW_PID)
+        counter = "/proc/sys/kernel/ns_last_pid"
+        wait(fork(lambda: linux.write_text(counter, os.readlink("/proc/self"))))
+        linux.setns(linux.pidfd_open(self._enclosure.init), linux.NEW_PID)
+
+    def make_private(self, paths: list[str]) -> None:
+        """Mount empty folders over `paths`, for the verifier alone."""
+        own = linux.pidfd_open(self._enclosure.init)
+        linux.setns(self._agent_init, linux.NEW_MOUNT)
+        try:
+            for path in paths:
+                parts = path.split("/")
+                for depth in range(2, len(parts) + 1):
+                    _pin("/".join(parts[:depth]))
+        finally:
+            linux.setns(own, linux.NEW_MOUNT)
+        view = f"{self._mounts}/verifier"
+        linux.mount(f"{self._mounts}/{AGENT}", view, flags=linux.BIND)
+        for number, path in enumerate(paths):
+            private = f"{self._folder}/private-{number}"
+            os.mkdir(private)
+            os.chmod(private, 0o777)
+            linux.mount(private, view + path, flags=linux.BIND)
+
+    def put(self, archive: int, *, view: str) -> None:
+        with files.inside(f"{self._mounts}/{view}"):
+            files.extract(archive)
+
+    def get(self, archive: int, *, view: str, path: str, limit: int) -> str:
+        with files.inside(f"{self._mounts}/{view}"):
+            return files.archive(path, archive, limit)
+
+    def _state(self, container: str) -> Message:
+        with open(f"{self._folder}/{container}/state.json", "rb") as file:
+            state: Message = json.load(file)
+        return state
+
+    def close(self) -> None:
+        self._enclosure.close()
+        remove_cgroups(self._folder)
+        os.chdir("/")
+        with suppress(OSError):  # It was never mounted, if the start failed early.
+            linux.unmount(self._mounts)
+
+
+def remove_cgroups(folder: str) -> None:
+    """All that `runc delete` would still have to do, without the cost of starting it."""
+    for container in os.listdir(folder):
+        if container.startswith((AGENT, "verifier")):
+            with suppress(FileNotFoundError), open(f"{folder}/{container}/state.json") as file:
+                for cgroup in (json.load(file)["cgroup_paths"] or {}).values():
+                    with suppress(OSError):
+                        os.rmdir(cgroup)
+
+
+def _pin(path: str) -> None:
+    """Make `path` a real folder that the agent can neither remove nor rename.
+
+    Doing either would take the verifier's mount with it. The kernel forbids both for a mount
+    point of the caller's own namespace. The agent may be racing us, hence the loop.
+    """
+    for _ in range(100_000):
+        try:
+            os.rmdir(path)
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                return
+        with suppress(OSError):
+            os.unlink(path)
+        with suppress(OSError):
+            os.mkdir(path, 0o755)
+        with suppress(OSError):
+            linux.mount(path, path, flags=linux.BIND)
+    raise OSError(f"cannot keep the agent's processes away from {path}")

@@ -1,0 +1,243 @@
+"""What a provider implements, and the running of commands, which is written once above it."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal
+
+from seatrial.errors import SandboxError
+from seatrial.sandboxes import interrupt
+from seatrial.sandboxes.background import Background
+from seatrial.sandboxes.images import Image, Images
+from seatrial.sandboxes.options import SandboxOptions
+from seatrial.sandboxes.output import ExecResult
+from seatrial.sandboxes.shell import Command, Process, Shell, start_failure
+from seatrial.tasks import Environment, Task
+
+ROOT = "0"  # By number, since the agent may break /etc/passwd.
+# A first process with no handlers cannot be killed from inside. Ignoring SIGCHLD reaps orphans.
+IDLE = "trap '' CHLD; exec sleep infinity"
+PROCESS_LIMIT = 8192
+KILLED = 137
+_INTERRUPT_TIMEOUT_SEC = 30
+
+Fetched = Literal["ok", "missing", "too_large"]
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    image: Image
+    env: Mapping[str, str]
+    workdir: str
+    cpus: float | None
+    memory_mb: int | None
+    networked: bool
+
+    CPU_PERIOD = 100_000
+
+    @property
+    def cpu_quota(self) -> int:
+        """Microseconds in each period, or 0 for no limit. The kernel's least is 1000."""
+        return max(1000, round(self.cpus * self.CPU_PERIOD)) if self.cpus else 0
+
+
+class Sandbox(ABC):
+    hides_private_folders = False
+    """Whether the agent's processes are kept out of a `verifier_view`'s private folders."""
+
+    def __init__(self, spec: SandboxSpec) -> None:
+        self.spec = spec
+        self._idle: defaultdict[str, list[Shell]] = defaultdict(list)
+        self._open: list[Shell] = []
+        self._readers = Background()
+
+    @abstractmethod
+    async def open_shell(self, user: str) -> Process:
+        """Start `SHELL_ARGV` as `user`."""
+
+    @abstractmethod
+    async def put_archive(self, archive: IO[bytes]) -> None:
+        """Unpack a tar file at the root. Folders merge; anything else replaces what is there."""
+
+    @abstractmethod
+    async def get_archive(self, path: str, archive: IO[bytes], limit: int) -> Fetched:
+        """Write `path` to a tar file, under one top entry of any name. Links are not followed."""
+
+    @abstractmethod
+    async def verifier_view(self, private: Sequence[str]) -> "Sandbox":
+        """The same files, network and processes, with empty folders of mode 777 at `private`."""
+
+    @abstractmethod
+    async def destroy(self) -> None:
+        """Kill every process and remove every file."""
+
+    async def exec(
+        self,
+        command: str,
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        timeout: float | None = None,
+        log: Path | None = None,
+    ) -> ExecResult:
+        """Run `bash -c command`. It returns when Bash does, whatever is left in the background.
+
+        At the `timeout`, all that the command started is killed. If the caller is cancelled,
+        its background jobs are spared. `log` gets both streams, even then.
+        """
+        if "\0" in command:
+            raise ValueError("a command cannot contain a NUL character")
+        account = self._account(user)
+        progress = Command(command, cwd or self.spec.workdir, env or {}, merged=log is not None)
+        timed_out = False
+        try:
+            async with asyncio.timeout(timeout):
+                await self._run(progress, account)
+        except TimeoutError:
+            timed_out = True
+            await self._kill(progress, account, spare_background=False)
+        except asyncio.CancelledError:
+            await self._kill(progress, account, spare_background=True)
+            raise
+        finally:
+            progress.flush()
+            if log:
+                log.write_bytes(bytes(progress.stdout))
+        return ExecResult(
+            exit_code=KILLED if timed_out or progress.exit_code is None else progress.exit_code,
+            stdout_bytes=bytes(progress.stdout),
+            stderr_bytes=b"" if log else bytes(progress.stderr),
+            timed_out=timed_out,
+            truncated=bool(progress.stdout.omitted or progress.stderr.omitted),
+        )
+
+    async def close(self) -> None:
+        await self.close_shells()
+        await self.destroy()
+
+    async def close_shells(self) -> None:
+        await self._readers.cancel()
+        for shell in self._open:
+            shell.process.close()
+        self._idle.clear()
+
+    def _account(self, user: str | int | None) -> str:
+        """One name for each account, so that they share their shells."""
+        account = str(self.spec.image.user if user is None else user)
+        return ROOT if account in ("", "root") else account
+
+    def _adopt(self, process: Process) -> Shell:
+        self._open = [shell for shell in self._open if not shell.process.closed]
+        self._open.append(Shell(process))
+        return self._open[-1]
+
+    async def _run(self, command: Command, user: str) -> None:
+        # The agent may have killed an idle shell, or be killing new ones as they come.
+        for _ in range(len(self._idle[user]) + 3):
+            idle = self._idle[user]
+            shell = idle.pop() if idle else self._adopt(await self.open_shell(user))
+            reading = self._readers.start(shell.run(command))
+            try:
+                await asyncio.wait((reading, shell.process.ended), return_when="FIRST_COMPLETED")
+                if not reading.done():
+                    await asyncio.wait([reading], timeout=0.1)  # What the shell wrote last.
+                if command.pid is not None and command.exit_code is None:
+                    await self._outlive_shell(command.pid, reading)
+            finally:
+                if command.pid is None:
+                    await self._give_up_unstarted(command, shell, reading)
+                elif command.left_shell_clean:
+                    self._idle[user].append(shell)
+                else:
+                    self._readers.start(shell.linger(reading))
+            if command.pid is not None:
+                return
+        command.flush()
+        cause = (bytes(command.stdout) + bytes(command.stderr)).decode(errors="replace").strip()
+        raise start_failure(cause or "it has stopped")
+
+    async def _give_up_unstarted(
+        self, command: Command, shell: Shell, reading: asyncio.Task[None]
+    ) -> None:
+        """If we were interrupted, the request is on its way: learn which process to kill."""
+        for _ in range(200):
+            if command.pid is not None or reading.done() or shell.process.ended.done():
+                break
+            await asyncio.sleep(0.01)
+        self._readers.start(shell.linger(reading))
+
+    async def _outlive_shell(self, pid: int, reading: asyncio.Task[None]) -> None:
+        """The command has killed its shell. Its status is lost, but it may still be at work."""
+        while (await self.exec(f"[[ -d /proc/{pid} ]]", cwd="/")).exit_code != 1:
+            await asyncio.sleep(0.1)
+        await asyncio.wait([reading], timeout=0.1)
+
+    async def _kill(self, command: Command, user: str, *, spare_background: bool) -> None:
+        if command.pid is None or command.exit_code is not None:
+            return
+        survey = Command(interrupt.survey_script(command.pid), "/", {}, merged=False)
+        # A sandbox too broken for this reports it with the next command.
+        with suppress(TimeoutError, SandboxError):
+            async with asyncio.timeout(_INTERRUPT_TIMEOUT_SEC):
+                await self._run(survey, user)
+                listing = bytes(survey.stdout)
+                kill = interrupt.kill_script(
+                    command.pid, listing, spare_background=spare_background
+                )
+                await self._run(Command(kill, "/", {}, merged=False), ROOT)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    cpus: float
+    memory_mb: int
+
+
+def environments(task: Task) -> list[Environment]:
+    return [each for each in (task.environment, task.verifier_environment) if each]
+
+
+def has_limits(task: Task) -> bool:
+    return any(each.config.cpus or each.config.memory_mb for each in environments(task))
+
+
+class Provider(ABC):
+    name: str
+    images: Images
+    capacity: Capacity
+
+    def __init__(self, options: SandboxOptions) -> None:
+        self.options = options
+        self._teardowns = Background()
+        self._closers = AsyncExitStack()
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Get ready, or raise a `SandboxError` with the reason why not, and the remedy."""
+
+    @abstractmethod
+    async def create(self, spec: SandboxSpec) -> Sandbox:
+        """Start a sandbox that runs `IDLE`. Leaves nothing behind if it fails or is cancelled."""
+
+    @abstractmethod
+    async def facts(self) -> dict[str, str]:
+        """What `doctor` says of this provider."""
+
+    def obstacles(self, task: Task) -> list[str]:
+        """Why `task` would not behave here as it does under Docker, each with its remedy."""
+        return []
+
+    def discard(self, sandbox: Sandbox) -> None:
+        """Close `sandbox`, without making the caller wait."""
+        self._teardowns.start(sandbox.close())
+
+    async def close(self) -> None:
+        async with self._closers:
+            if hasattr(self, "images"):  # Not if `open` failed.
+                await self.images.close()
+            await self._teardowns.finish()

@@ -1,0 +1,1 @@
+"""The provider that speaks the Docker Engine API."""

@@ -1,0 +1,1 @@
+"""The embedded provider: runc over an overlay, with no daemon."""

@@ -1,0 +1,106 @@
+"""What this machine lets this user do."""
+
+import ipaddress
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from seatrial.errors import SandboxError
+from seatrial.keeper.network import RESOLVER
+from seatrial.sandboxes.base import Capacity
+
+_OLDEST_KERNEL = (5, 11)  # For an overlay in a user namespace.
+_CGROUPS = Path("/sys/fs/cgroup")
+_SCOPE = ("--scope", "--quiet", "--collect", "--property=Delegate=yes")
+
+NO_IDS = (
+    "you have no subordinate ids, so apt, chown and su would fail in the sandbox. Have an "
+    "administrator install `uidmap` and run `usermod --add-subuids 100000-165535 "
+    "--add-subgids 100000-165535 $USER`"
+)
+NO_LIMITS = (
+    "no cpu and memory control groups are delegated to you, so the task's limits would not hold. "
+    "Run as root, or in a systemd session with `Delegate=cpu memory pids` set for user@.service"
+)
+NO_NETWORK = (
+    "you cannot open /dev/net/tun, so the sandbox would have no network. Its mode should be 666"
+)
+
+
+@dataclass(frozen=True)
+class Cgroups:
+    version: int
+    controllers: frozenset[str]
+    launcher: tuple[str, ...] = ()
+    """If set, the keeper starts under this command, which gives it a control group of its own."""
+
+    @property
+    def hold_limits(self) -> bool:
+        return {"cpu", "memory"} <= self.controllers
+
+
+def check_kernel() -> None:
+    if sys.platform != "linux":
+        raise SandboxError("it needs Linux")
+    release = os.uname().release
+    if tuple(map(int, re.findall(r"\d+", release)[:2])) < _OLDEST_KERNEL:
+        raise SandboxError(f"it needs Linux 5.11 or newer, and this is {release}")
+
+
+def capacity() -> Capacity:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return Capacity(len(os.sched_getaffinity(0)), memory >> 20)
+
+
+def has_swap() -> bool:
+    swaps = Path("/proc/swaps")
+    return swaps.exists() and len(swaps.read_text().splitlines()) > 1
+
+
+def can_make_network() -> bool:
+    return os.access("/dev/net/tun", os.R_OK | os.W_OK)
+
+
+def find_cgroups() -> Cgroups:
+    """The controllers that runc can use for a group with a relative name."""
+    own: dict[str, str] = {}
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, names, path = line.split(":", 2)
+        own |= dict.fromkeys(names.split(","), path.lstrip("/"))
+    if not (_CGROUPS / "cgroup.controllers").exists():  # The group goes below ours.
+        wanted = {"cpu", "memory", "pids"} & own.keys()
+        return Cgroups(1, frozenset(n for n in wanted if _writable_v1(_CGROUPS / n, own[n])))
+    if Path("/run/systemd/system").is_dir() and (systemd_run := shutil.which("systemd-run")):
+        launcher = (systemd_run, *(["--user"] if os.geteuid() else []), *_SCOPE)
+        script = 'cat "/sys/fs/cgroup$(cut -d: -f3- /proc/self/cgroup)/cgroup.controllers"'
+        probe = subprocess.run([*launcher, "sh", "-c", script], capture_output=True, check=False)
+        if probe.returncode == 0:
+            return Cgroups(2, frozenset(probe.stdout.decode().split()), launcher)
+    parent = (_CGROUPS / own[""]).parent if own[""] else _CGROUPS  # The group goes beside ours.
+    is_top = not (parent / "cgroup.type").exists()
+    usable = os.access(parent / "cgroup.procs", os.W_OK) and (
+        is_top or not (parent / "cgroup.procs").read_text()
+    )
+    return Cgroups(2, frozenset((parent / "cgroup.controllers").read_text().split() * usable))
+
+
+def _writable_v1(hierarchy: Path, own: str) -> bool:
+    # In a container, the hierarchy's mount is our own group already.
+    return os.access(hierarchy / own if (hierarchy / own).exists() else hierarchy, os.W_OK)
+
+
+def resolv_conf() -> str:
+    """The host's settings. pasta stands in for its first server, which may be on loopback."""
+    path = Path("/etc/resolv.conf")
+    rows = [line.split() for line in path.read_text().splitlines()] if path.exists() else []
+    servers = [row[1] for row in rows if len(row) > 1 and row[0] == "nameserver"]
+    others = [server for server in servers if re.fullmatch(r"[\d.]+", server)][1:]
+    addresses = map(ipaddress.ip_address, others)
+    reachable = [each for each in addresses if not (each.is_loopback or each.is_link_local)]
+    lines = [f"nameserver {server}" for server in (RESOLVER, *reachable)]
+    lines += [" ".join(row) for row in rows if row and row[0] in ("search", "domain", "options")]
+    return "\n".join(lines) + "\n"

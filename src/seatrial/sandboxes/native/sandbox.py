@@ -1,0 +1,143 @@
+"""A `native` sandbox, and its verifier's view of it."""
+
+import itertools
+import json
+import secrets
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from seatrial.errors import SandboxError, TransferError
+from seatrial.sandboxes.base import IDLE, Fetched, Sandbox, SandboxSpec
+from seatrial.sandboxes.native import host, oci
+from seatrial.sandboxes.native.keeper import Keeper
+from seatrial.sandboxes.native.pipes import PipedProcess
+from seatrial.sandboxes.native.router import Link
+from seatrial.sandboxes.shell import SHELL_ARGV, Process
+
+# The first shell comes with the container, which saves a start of runc.
+_FIRST_PROCESS = f"set -m; {shlex.join(SHELL_ARGV)} & exec <>/dev/null >&0 2>&0; set +m; {IDLE}"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    keeper: Keeper
+    runc: str
+    layer_store: Path
+    cgroups: host.Cgroups
+    rootless: bool
+
+
+class Enclosure:
+    """What the agent's sandbox and the verifier's view of it have in common."""
+
+    def __init__(self, runtime: Runtime, link: Link) -> None:
+        self.runtime, self.link = runtime, link
+        self.name = secrets.token_hex(6)
+        self.folder = runtime.keeper.folder / self.name
+        self.runc = [
+            runtime.runc,
+            f"--root={self.folder}",
+            f"--rootless={runtime.rootless}".lower(),
+        ]
+        self.numbers = itertools.count(1)
+        self.request = runtime.keeper.request(
+            "sandbox",
+            *link.descriptors,
+            folder=str(self.folder),
+            mounts=str(runtime.keeper.folder / "mounts"),
+            runc=self.runc,
+            hostname=self.name,
+            slot=link.slot,
+        )
+
+
+class _View(Sandbox):
+    hides_private_folders = True
+    _view: str
+
+    def __init__(self, spec: SandboxSpec, enclosure: Enclosure) -> None:
+        super().__init__(spec)
+        self._enclosure = enclosure
+
+    async def put_archive(self, archive: IO[bytes]) -> None:
+        await self._transfer("put", archive)
+
+    async def get_archive(self, path: str, archive: IO[bytes], limit: int) -> Fetched:
+        return await self._transfer("get", archive, path=path, limit=limit)
+
+    async def _transfer(self, method: str, archive: IO[bytes], **arguments: object) -> Fetched:
+        self._enclosure.link.check()
+        call = partial(self._enclosure.request.call, method, archive.fileno(), view=self._view)
+        try:
+            result: Fetched = await call(**arguments)
+        except SandboxError as error:
+            raise TransferError(f"cannot copy files: {error}") from error
+        return result
+
+    async def _start_container(self, name: str, argv: Sequence[str], user: str) -> Process:
+        enclosure = self._enclosure
+        process = oci.process(self.spec, argv, enclosure.name)
+        cgroup = f"seatrial-{enclosure.name}-{name}"
+        spec = oci.container(self.spec, process, self._view, cgroup, enclosure.runtime.cgroups)
+        start = partial(enclosure.request.call, "start", name=name, spec=spec, user=user)
+        return await PipedProcess.start(start)
+
+    async def verifier_view(self, private: Sequence[str]) -> Sandbox:
+        await self._enclosure.request.call("make_private", paths=private)
+        return _VerifierView(self.spec, self._enclosure)
+
+
+class NativeSandbox(_View):
+    _view = "agent"
+
+    async def start(self) -> None:
+        enclosure = self._enclosure
+        hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
+        await enclosure.request.call(
+            "mount",
+            store=str(enclosure.runtime.layer_store),
+            layers=self.spec.image.layers,
+            rootless=enclosure.runtime.rootless,
+            etc={
+                "hostname": f"{enclosure.name}\n",
+                "hosts": f"{hosts}{enclosure.link.address}\t{enclosure.name}\n",
+                "resolv.conf": host.resolv_conf(),
+            },
+        )
+        user = self._account(None)
+        shell = await self._start_container("agent", [*SHELL_ARGV, "-c", _FIRST_PROCESS], user)
+        self._idle[user].append(self._adopt(shell))
+
+    async def open_shell(self, user: str) -> Process:
+        enclosure = self._enclosure
+        process = oci.process(self.spec, SHELL_ARGV, enclosure.name)
+        process["user"] = await enclosure.request.call("identify", user=user)
+        description = enclosure.folder / f"shell-{next(enclosure.numbers)}.json"
+        description.write_text(json.dumps(process))
+        argv = [*enclosure.runc, "exec", "--detach", f"--process={description}", "agent"]
+
+        async def launch(*stdio: int) -> bool:
+            return not await enclosure.runtime.keeper.run("program", *stdio, argv=argv)
+
+        return await PipedProcess.start(launch)
+
+    async def destroy(self) -> None:
+        await self._enclosure.request.close()
+        self._enclosure.link.close()
+
+
+class _VerifierView(_View):
+    """Each of its shells is a container of its own, so that none depends on another's life."""
+
+    _view = "verifier"
+
+    async def open_shell(self, user: str) -> Process:
+        name = f"verifier-{next(self._enclosure.numbers)}"
+        return await self._start_container(name, SHELL_ARGV, user)
+
+    async def destroy(self) -> None:
+        """Its processes end with the agent's sandbox."""

@@ -1,0 +1,77 @@
+"""The user's settings for every sandbox and image of a job."""
+
+import os
+import ssl
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import platformdirs
+
+CA_BUNDLE_PATH = "/etc/seatrial-ca.pem"
+_CA_VARIABLES = (
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+)
+CA_ENV = dict.fromkeys(_CA_VARIABLES, CA_BUNDLE_PATH)
+_PROXY_VARIABLES = ("all_proxy", "ftp_proxy", "http_proxy", "https_proxy", "no_proxy")
+
+
+def default_cache_dir() -> Path:
+    chosen = os.environ.get("SEATRIAL_CACHE_DIR") or platformdirs.user_cache_dir("seatrial")
+    return Path(chosen).expanduser().resolve()
+
+
+@dataclass(frozen=True)
+class TimeLimit:
+    """The user's change to one phase's timeout."""
+
+    multiplier: float = 1.0
+    override: float | None = None
+
+    def applied_to(self, declared: float | None) -> float | None:
+        seconds = self.override or declared
+        return seconds and seconds * self.multiplier
+
+
+@dataclass(frozen=True)
+class SandboxOptions:
+    cache_dir: Path = field(default_factory=default_cache_dir)
+    registry_mirror: str | None = None
+    force_build: bool = False
+    build_time: TimeLimit = field(default_factory=TimeLimit)
+    ca_bundle: Path | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    notify: Callable[[str], None] = lambda message: None
+    """Told of each slow step that happens once, such as a build."""
+
+    @property
+    def build_args(self) -> dict[str, str]:
+        """The proxy settings, which builders accept without an `ARG` and keep out of the image."""
+        return {name: value for name, value in self.env.items() if name.lower() in _PROXY_VARIABLES}
+
+    @cached_property
+    def ca_files(self) -> dict[str, bytes]:
+        """What to put in sandboxes and builds, by path, for them to trust the user's bundle."""
+        if self.ca_bundle is None:
+            return {}
+        # The variables replace a program's own roots, so the host's go with the user's.
+        host_roots = ssl.get_default_verify_paths().cafile
+        bundles = [self.ca_bundle, *([Path(host_roots)] if host_roots else [])]
+        apt = f'Acquire::https::CaInfo "{CA_BUNDLE_PATH}";\n'
+        return {
+            CA_BUNDLE_PATH: "\n".join(_certificates(bundle) for bundle in bundles).encode(),
+            "/etc/apt/apt.conf.d/99seatrial-ca": apt.encode(),
+        }
+
+
+def _certificates(bundle: Path) -> str:
+    """The certificates alone: a PEM file may also hold a private key."""
+    blocks = bundle.read_text("utf-8-sig").split(ssl.PEM_HEADER)[1:]
+    bodies = (block.partition(ssl.PEM_FOOTER)[0] for block in blocks)
+    return "".join(f"{ssl.PEM_HEADER}{body}{ssl.PEM_FOOTER}\n" for body in bodies)

@@ -1,0 +1,84 @@
+"""Choosing the provider for each task."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from seatrial.errors import ImageError, SandboxError, UsageError
+from seatrial.sandboxes.base import Provider, environments
+from seatrial.sandboxes.options import SandboxOptions
+from seatrial.tasks import Task
+
+PROVIDER_NAMES = ("native", "docker")  # In the order that `auto` prefers.
+
+
+def _make(name: str, options: SandboxOptions) -> Provider:
+    if name == "native":
+        from seatrial.sandboxes.native.provider import NativeProvider
+
+        return NativeProvider(options)
+    from seatrial.sandboxes.docker.provider import DockerProvider
+
+    return DockerProvider(options)
+
+
+class Providers:
+    """The providers that `--env` allows, each opened when it is first needed."""
+
+    def __init__(self, env: str, options: SandboxOptions) -> None:
+        self._names = PROVIDER_NAMES if env == "auto" else (env,)
+        self._options = options
+        self._opened: dict[str, Provider | SandboxError] = {}
+        self._opening = asyncio.Lock()
+        self._closers = AsyncExitStack()
+
+    async def __aenter__(self) -> "Providers":
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        await self._closers.aclose()
+
+    async def open(self, name: str) -> Provider:
+        async with self._opening:
+            if name not in self._opened:
+                provider = _make(name, self._options)
+                self._closers.push_async_callback(provider.close)
+                try:
+                    await provider.open()
+                    self._opened[name] = provider
+                except SandboxError as error:
+                    self._opened[name] = error
+        if isinstance(opened := self._opened[name], SandboxError):
+            raise opened
+        return opened
+
+    async def choose(self, task: Task, after: Provider | None = None) -> Provider:
+        reasons = []
+        for name in self._names[self._names.index(after.name) + 1 if after else 0 :]:
+            try:
+                provider = await self.open(name)
+                obstacles = provider.obstacles(task)
+            except SandboxError as error:
+                obstacles = [str(error)]
+            if not obstacles:
+                return provider
+            reasons += [f"  {name}: {obstacle}" for obstacle in obstacles]
+        raise UsageError("\n".join(reasons))
+
+    async def prepare(self, task: Task) -> Provider:
+        """The provider for `task`, with its images ready."""
+        provider = await self.choose(task)
+        try:
+            return await _with_images(provider, task)
+        except ImageError as error:
+            # Docker may do better: it has images that were built locally, and all of BuildKit.
+            try:
+                return await _with_images(await self.choose(task, after=provider), task)
+            except (UsageError, ImageError):
+                raise error from None
+
+
+async def _with_images(provider: Provider, task: Task) -> Provider:
+    """Both at the start, so that no model is paid for work that cannot be graded."""
+    for environment in environments(task):
+        await provider.images.get(environment)
+    return provider

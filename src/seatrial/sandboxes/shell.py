@@ -1,0 +1,146 @@
+"""The channel to a sandbox: a shell kept open, which runs one command at a time."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Mapping
+from importlib import resources
+from typing import Protocol
+
+from seatrial.errors import BrokenBashError, SandboxError
+from seatrial.sandboxes.output import CappedOutput
+
+STDOUT, STDERR = 1, 2
+# `-p` keeps the image's BASH_ENV and exported functions away from the shell, not from commands.
+SHELL_ARGV = ("bash", "-p")
+_SUPERVISOR = re.sub(
+    rb"(?m)^ *#.*\n",  # Bash reads a pipe one byte at a time.
+    b"",
+    resources.files(__package__).joinpath("supervisor.bash").read_bytes(),
+)
+_LINE_LIMIT = 64
+
+
+class Process(Protocol):
+    """A program in a sandbox, as a provider connects it."""
+
+    ended: asyncio.Future[None]
+    """Done once the program has ended. Its children may still hold its output open."""
+    closed: bool
+
+    def write(self, data: bytes) -> None: ...
+
+    async def read(self) -> tuple[int, bytes] | None:
+        """The next piece of `STDOUT` or `STDERR`, or None when both are closed."""
+
+    def close(self) -> None: ...
+
+
+class MarkedStream:
+    """Splits a stream into output and the short lines that begin with a mark."""
+
+    def __init__(self, mark: bytes, output: CappedOutput, lines_due: int) -> None:
+        self._mark, self._output, self._lines_due = mark, output, lines_due
+        self._pending = b""
+        self.lines: list[bytes] = []
+
+    @property
+    def complete(self) -> bool:
+        return len(self.lines) == self._lines_due
+
+    def feed(self, data: bytes) -> None:
+        data = self._pending + data
+        while not self.complete:
+            output, mark, rest = data.partition(self._mark)
+            line, newline, following = rest.partition(b"\n")
+            if not mark or (not newline and len(line) > _LINE_LIMIT):
+                held_back = max(0, len(data) - len(self._mark) + 1)  # Perhaps the start of a mark.
+                self._output.write(data[:held_back])
+                self._pending = data[held_back:]
+                return
+            self._output.write(output)
+            if not newline:
+                self._pending = mark + line
+                return
+            self.lines.append(line)
+            data = following
+        self._pending = b""
+
+    def flush(self) -> None:
+        self._output.write(self._pending)
+        self._pending = b""
+
+
+class Command:
+    """One command's progress, as its shell has reported it so far."""
+
+    def __init__(self, text: str, cwd: str, env: Mapping[str, str], *, merged: bool) -> None:
+        # Random, so that no output can pass for the shell's report by accident.
+        mark = secrets.token_hex(12)
+        words = (cwd, text, *(f"{name}={value}" for name, value in env.items()))
+        self.request = b"_st_run %b %b\n" % (mark.encode(), b" ".join(map(_quote, words)))
+        self.stdout = CappedOutput()
+        self.stderr = self.stdout if merged else CappedOutput()
+        self.streams = {
+            STDOUT: MarkedStream(mark.encode(), self.stdout, lines_due=2),
+            STDERR: MarkedStream(mark.encode(), self.stderr, lines_due=1),
+        }
+
+    @property
+    def pid(self) -> int | None:
+        numbers = self._numbers(0)
+        return numbers[0] if numbers else None
+
+    @property
+    def exit_code(self) -> int | None:
+        numbers = self._numbers(1)
+        return numbers[0] if numbers else None
+
+    @property
+    def left_shell_clean(self) -> bool:
+        return self._numbers(1)[1:] == [0] and self.streams[STDERR].complete
+
+    def flush(self) -> None:
+        for stream in self.streams.values():
+            stream.flush()
+
+    def _numbers(self, index: int) -> list[int]:
+        line = b"".join(self.streams[STDOUT].lines[index : index + 1])
+        return [int(word) for word in line[:_LINE_LIMIT].split() if word.isdigit()]
+
+
+class Shell:
+    def __init__(self, process: Process) -> None:
+        self.process = process
+        process.write(_SUPERVISOR)
+
+    async def run(self, command: Command) -> None:
+        """Returns when the command has ended, or nothing can write to us any more."""
+        self.process.write(command.request)
+        while not all(stream.complete for stream in command.streams.values()):
+            if (piece := await self.process.read()) is None:
+                return
+            command.streams[piece[0]].feed(piece[1])
+
+    async def linger(self, last_run: asyncio.Task[None]) -> None:
+        """Throw away what background processes write, so that they neither block nor die."""
+        try:
+            await last_run
+            self.process.write(b"_st_linger\n")
+            while await self.process.read():
+                await asyncio.sleep(0.005)  # A background `yes` must not keep us busy.
+        finally:
+            self.process.close()
+
+
+def start_failure(cause: str) -> SandboxError:
+    """Tells a fault in the sandbox's own files from a fault in the runtime."""
+    in_files = re.search(r"""exec: \\?"bash|exec \S*/bash: |bash: error while loading""", cause)
+    kind = BrokenBashError if in_files else SandboxError
+    return kind(f"cannot start bash in the sandbox: {cause}")
+
+
+def _quote(word: str) -> bytes:
+    """One line of plain ASCII, whatever the bytes and the sandbox's locale."""
+    raw = word.encode(errors="surrogateescape")
+    return b"$'%b'" % re.sub(rb"[^ -&(-\[\]-~]", lambda byte: b"\\x%02x" % byte[0][0], raw)

@@ -1,0 +1,119 @@
+"""From an environment to a sandbox that is ready for an agent or a verifier."""
+
+import asyncio
+import shlex
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from seatrial.errors import HealthcheckError, SandboxError
+from seatrial.sandboxes import archives, transfer
+from seatrial.sandboxes.base import ROOT, Provider, Sandbox, SandboxSpec
+from seatrial.sandboxes.options import CA_ENV
+from seatrial.tasks import Environment, Healthcheck
+
+AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS = "/logs/agent", "/logs/verifier", "/logs/artifacts"
+# An entrypoint that has not started our command by then is taken to be a server that never will.
+_ENTRYPOINT_WAIT_SEC = 10
+_STILL_RUNNING = 213
+
+
+@asynccontextmanager
+async def start_sandbox(provider: Provider, environment: Environment) -> AsyncIterator[Sandbox]:
+    config, options = environment.config, provider.options
+    image = await provider.images.get(environment)
+    spec = SandboxSpec(
+        image=image,
+        env={**(CA_ENV if options.ca_files else {}), **environment.env, **options.env},
+        workdir=config.workdir or image.workdir,
+        cpus=config.cpus,
+        memory_mb=config.memory_mb,
+        networked=config.network_mode == "public",
+    )
+    seconds = options.build_time.applied_to(config.build_timeout_sec)
+    sandbox = None
+    try:
+        try:
+            async with asyncio.timeout(seconds):
+                sandbox = await provider.create(spec)
+                await _furnish(sandbox, environment, options.ca_files)
+        except TimeoutError:
+            raise SandboxError(f"the sandbox did not start in {seconds:g} s") from None
+        yield sandbox
+    finally:
+        if sandbox:
+            provider.discard(sandbox)
+
+
+async def await_health(sandbox: Sandbox, check: Healthcheck) -> None:
+    grace_ends = time.monotonic() + check.start_period_sec
+    failures = 0
+    while True:
+        in_grace = time.monotonic() < grace_ends
+        result = await sandbox.exec(check.command, timeout=check.timeout_sec)
+        if result.exit_code == 0:
+            return
+        failures += not in_grace
+        if failures >= max(check.retries, 1):
+            raise HealthcheckError(f"the health check `{check.command}` {result.failure}")
+        await asyncio.sleep(check.start_interval_sec if in_grace else check.interval_sec)
+
+
+async def _furnish(sandbox: Sandbox, environment: Environment, files: Mapping[str, bytes]) -> None:
+    logs = [(folder, None) for folder in (AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS)]
+    entries = [*logs, *files.items()]
+    await transfer.send(sandbox, lambda archive: archives.pack_contents(archive, entries))
+    image, workdir = sandbox.spec.image, sandbox.spec.workdir
+    if workdir != image.workdir:
+        await sandbox.exec(f"mkdir -p -- {shlex.quote(workdir)}", cwd="/", user=ROOT)
+    if image.entrypoint:
+        await _run_entrypoint(sandbox)
+    if check := _image_healthcheck(image.config.get("Healthcheck") or {}):
+        await await_health(sandbox, check)
+    if environment.loose_files:
+        await transfer.upload(sandbox, environment.loose_files, workdir)
+
+
+async def _run_entrypoint(sandbox: Sandbox) -> None:
+    """Start it with Harbor's arguments, and wait until its set-up is over: until it runs them.
+
+    It is not the first process, so the sandbox survives an agent that kills it.
+    """
+    image = sandbox.spec.image
+    script = f"""
+        set -m
+        {shlex.join(image.entrypoint)} sh -c 'sleep infinity' &
+        set +m
+        while ((SECONDS < {_ENTRYPOINT_WAIT_SEC})); do
+          for process in /proc/[0-9]*; do
+            read -r -d '' program 2>/dev/null <$process/cmdline
+            [[ $program == sleep && $process != /proc/1 ]] &&
+              {{ read -r -d ''; read -r -d '' how_long; }} 2>/dev/null <$process/cmdline &&
+              [[ $how_long == infinity ]] && exit {_STILL_RUNNING}
+          done
+          kill -0 $! 2>/dev/null || {{ wait $!; exit; }}
+          sleep 0.02
+        done
+        exit {_STILL_RUNNING}
+    """
+    result = await sandbox.exec(script, cwd=image.workdir)
+    if result.exit_code != _STILL_RUNNING:
+        ending = result.failure or "ended without running its arguments"
+        raise SandboxError(f"the image's ENTRYPOINT {ending}")
+
+
+def _image_healthcheck(declared: Mapping[str, Any]) -> Healthcheck | None:
+    """Compose waits for an image's HEALTHCHECK. We allow it as long, but ask more often."""
+    kind, *words = declared.get("Test") or ["NONE"]
+    if kind == "NONE":
+        return None
+    interval, timeout = ((declared.get(key) or 30e9) / 1e9 for key in ("Interval", "Timeout"))
+    allowed = declared.get("StartPeriod", 0) / 1e9 + interval * (declared.get("Retries") or 3)
+    return Healthcheck(
+        command=words[0] if kind == "CMD-SHELL" else shlex.join(words),
+        timeout_sec=timeout,
+        start_period_sec=allowed,
+        start_interval_sec=min(interval, 0.5),
+        retries=1,
+    )

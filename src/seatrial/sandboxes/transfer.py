@@ -1,0 +1,90 @@
+"""Moving files in and out of any sandbox."""
+
+import asyncio
+import tarfile
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import IO
+
+from seatrial.errors import TransferError
+from seatrial.sandboxes import archives
+from seatrial.sandboxes.archives import Snapshot
+from seatrial.sandboxes.base import Sandbox
+
+GIB = 1024**3
+
+
+class Unavailable(Exception):
+    """The sandbox has no such path, or it is too large. That is not a fault of ours."""
+
+    def __init__(self, cause: str, *, missing: bool) -> None:
+        super().__init__(cause)
+        self.missing = missing
+
+
+async def send(sandbox: Sandbox, write: Callable[[IO[bytes]], None]) -> None:
+    """Unpack in the sandbox the archive that `write` makes."""
+    try:
+        with tempfile.TemporaryFile() as archive:
+            await asyncio.to_thread(write, archive)
+            archive.seek(0)
+            await sandbox.put_archive(archive)
+    except OSError as error:
+        raise TransferError(f"cannot copy files to the sandbox: {error}") from error
+
+
+async def upload(
+    sandbox: Sandbox, source: Path, target: str, only: Iterable[Path] | None = None
+) -> None:
+    """Copy a file to `target`, or merge a folder's contents, or `only` those, into it."""
+    paths = only if only is not None else source.rglob("*") if source.is_dir() else [source]
+    await send(sandbox, lambda archive: archives.pack(archive, source, sorted(paths), target))
+
+
+async def reset_folders(sandbox: Sandbox, paths: Sequence[str]) -> None:
+    """Make each an empty folder of mode 777: a file replaces it, and a new folder that file."""
+    entries = [(path, content) for path in paths for content in (b"", None)]
+    await send(sandbox, lambda archive: archives.pack_contents(archive, entries))
+
+
+@asynccontextmanager
+async def snapshot(
+    sandbox: Sandbox, path: str, *, limit: int, exclude: Sequence[str] = ()
+) -> AsyncIterator[Snapshot]:
+    """A copy of the file or folder at `path`, which lasts as long as the block."""
+    with tempfile.TemporaryFile() as archive:
+        found = await _fetch(sandbox, path, archive, limit, exclude)
+        if found.is_link:  # It may stand for a folder.
+            found = await _fetch(sandbox, f"{path}/.", archive, limit, exclude)
+        yield found
+
+
+async def save(found: Snapshot, target: Path) -> None:
+    try:
+        await asyncio.to_thread(found.save, target)
+    except OSError as error:
+        raise TransferError(f"cannot write {target}: {error}") from error
+
+
+async def download(sandbox: Sandbox, path: str, target: Path, *, limit: int = GIB) -> None:
+    async with snapshot(sandbox, path, limit=limit) as found:
+        await save(found, target)
+
+
+async def _fetch(
+    sandbox: Sandbox, path: str, archive: IO[bytes], limit: int, exclude: Sequence[str]
+) -> Snapshot:
+    try:
+        archive.seek(0)
+        archive.truncate()
+        fetched = await sandbox.get_archive(path, archive, limit)
+        if fetched == "missing":
+            cause = "is a link, and not to a folder" if path.endswith("/.") else "does not exist"
+            raise Unavailable(f"{path.removesuffix('/.')} {cause}", missing=True)
+        if fetched == "too_large":
+            raise Unavailable(f"{path} is larger than the limit of {limit:,} bytes", missing=False)
+        return await asyncio.to_thread(Snapshot, archive, exclude)
+    except (OSError, tarfile.TarError) as error:
+        raise TransferError(f"cannot copy {path} from the sandbox: {error}") from error

@@ -1,0 +1,2 @@
+FROM localhost/seatrial-starter:1
+COPY test.sh test_cargo.py /tests/

@@ -1,0 +1,3 @@
+FROM localhost/seatrial-starter:1
+WORKDIR /app
+COPY intervals.py .

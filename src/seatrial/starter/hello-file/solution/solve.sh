@@ -1,0 +1,2 @@
+#!/bin/bash
+echo 'Hello, Seatrial!' >/app/hello.txt
