@@ -67,14 +67,6 @@ def test_bad_selections(dataset, options, message):
         load_tasks(dataset, **options)
 
 
-@pytest.mark.parametrize(
-    "name", ["terminal_bench_2", "org/name@1", "https://example.com/a.git", ""]
-)
-def test_other_kinds_of_dataset_are_not_built(name):
-    with pytest.raises(UsageError, match=r"not built yet.*folder"):
-        load_tasks(name)
-
-
 def test_a_file_or_an_empty_folder_is_no_dataset(tmp_path):
     (tmp_path / "notes").touch()
     with pytest.raises(UsageError, match="is a file"):

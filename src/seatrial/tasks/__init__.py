@@ -16,7 +16,13 @@ from seatrial.tasks.config import (
     Tpu,
     VerifierConfig,
 )
-from seatrial.tasks.dataset import STARTER_DIR, load_tasks
+from seatrial.tasks.dataset import (
+    STARTER_DIR,
+    Dataset,
+    default_cache_dir,
+    load_tasks,
+    resolve_dataset,
+)
 from seatrial.tasks.support import unsupported, unsupported_by_model_agents
 from seatrial.tasks.task import Environment, Task
 
@@ -26,6 +32,7 @@ __all__ = [
     "Artifact",
     "Author",
     "CollectHook",
+    "Dataset",
     "Environment",
     "EnvironmentConfig",
     "Healthcheck",
@@ -38,7 +45,9 @@ __all__ = [
     "TaskConfig",
     "Tpu",
     "VerifierConfig",
+    "default_cache_dir",
     "load_tasks",
+    "resolve_dataset",
     "unsupported",
     "unsupported_by_model_agents",
 ]

@@ -1,7 +1,8 @@
 """Find the tasks of a dataset, select among them, and load them."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -15,29 +16,100 @@ STARTER_DIR = Path(__file__).resolve().parent.parent / "starter"
 _TASK_PARTS = ("task.toml", "instruction.md", "tests", "environment", "solution", "steps")
 
 
+@dataclass(frozen=True)
+class Member:
+    folder: Path  # Its name is the task's id.
+    origin: Mapping[str, str] = field(hash=False)  # Harbor's form of a task id.
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    pinned: str  # A reference to the same content, as far as its source allows.
+    members: tuple[Member, ...] = field(repr=False)
+    revision: str | None = None
+    settings: Mapping[str, object] = field(default_factory=dict, repr=False, hash=False)
+    graded_separately: bool = False
+
+    @property
+    def folders(self) -> dict[str, Path]:
+        return {member.folder.name: member.folder for member in self.members}
+
+    @property
+    def origins(self) -> dict[str, Mapping[str, str]]:
+        return {member.folder.name: member.origin for member in self.members}
+
+
+def default_cache_dir() -> Path:
+    import platformdirs
+
+    chosen = os.environ.get("SEATRIAL_CACHE_DIR") or platformdirs.user_cache_dir("seatrial")
+    return Path(chosen).expanduser().resolve()
+
+
+def resolve_dataset(
+    reference: str | Path,
+    *,
+    cache_dir: Path | None = None,
+    repo: str | None = None,
+    registry_path: Path | None = None,
+    registry_url: str | None = None,
+    ca_bundle: Path | None = None,
+    notify: Callable[[str], None] = lambda message: None,
+) -> Dataset:
+    """Find, and if need be download, a dataset. `notify` may be called from other threads."""
+    if not (repo or registry_path or registry_url):
+        if reference == "starter":
+            return Dataset("starter", "starter", local_dataset(STARTER_DIR).members)
+        if os.path.isdir(os.path.expanduser(reference)):
+            return local_dataset(reference)
+
+    from seatrial.tasks.remote.cache import Cache
+    from seatrial.tasks.remote.references import remote_dataset
+
+    cache = Cache((cache_dir or default_cache_dir()).absolute() / "datasets", ca_bundle, notify)
+    try:
+        dataset = remote_dataset(cache, reference, repo, registry_path, registry_url)
+    except OSError as error:
+        raise UsageError(f"cannot get the dataset: {error}") from None
+    cache.save_answers()
+    if not dataset.members:
+        raise UsageError(f"no tasks in {dataset.pinned}")
+    seen: dict[str, Member] = {}
+    for member in dataset.members:
+        if (first := seen.setdefault(member.folder.name, member)) is not member:
+            raise UsageError(
+                f"two tasks have the id {member.folder.name}: {first.origin} and {member.origin}"
+            )
+    return dataset
+
+
 def load_tasks(
-    dataset: str | Path,
+    dataset: str | Path | Dataset,
     *,
     include: Sequence[str] = (),
     exclude: Sequence[str] = (),
     limit: int | None = None,
     allowed_env: Collection[str] = (),
 ) -> list[Task]:
-    """Load `starter`, one task folder, or a folder of tasks.
+    """Load the tasks of a dataset, or of a reference to one.
 
     `include` and `exclude` are globs over task ids. One `TaskError` names every broken task.
     """
     if limit is not None and limit < 1:
         raise UsageError(f"the task limit must be at least 1, not {limit}")
-    root = _locate(dataset)
-    with reading(root):
-        folders = _select(_task_folders(root), include, exclude)[:limit]
+    if not isinstance(dataset, Dataset):
+        dataset = resolve_dataset(dataset)
+    folders = [folder for _, folder in sorted(dataset.folders.items())]
     tasks, broken = [], []
-    for folder in folders:
+    for folder in _select(folders, include, exclude)[:limit]:
         try:
             with reading(folder):
                 _reject_group(folder)
-                tasks.append(load_task(folder, frozenset(allowed_env)))
+                tasks.append(task := load_task(folder, frozenset(allowed_env)))
+            if dataset.graded_separately and task.verifier_environment is None:
+                cause = f'must be "separate" in {dataset.name}'
+                raise TaskError(task.toml.problem(("verifier", "environment_mode"), cause))
         except TaskError as error:
             broken.append(str(error))
     if broken:
@@ -45,18 +117,15 @@ def load_tasks(
     return tasks
 
 
-def _locate(dataset: str | Path) -> Path:
-    if dataset == "starter":
-        return STARTER_DIR
-    path = os.path.expanduser(dataset)
-    if os.path.isdir(path):
-        return Path(os.path.abspath(path))
-    if os.path.exists(path):
-        raise UsageError(f"{dataset} is a file; pass a task's folder, or a folder of tasks")
-    raise UsageError(
-        f"no folder named {str(dataset)!r}. Named datasets, git URLs and Hub packages are not "
-        "built yet: download the tasks and pass their folder, or try `starter`"
-    )
+def local_dataset(path: str | Path) -> Dataset:
+    root = local_member(path).folder
+    with reading(root):
+        return Dataset(root.name, str(root), tuple(map(local_member, _task_folders(root))))
+
+
+def local_member(path: str | Path) -> Member:
+    absolute = os.path.abspath(os.path.expanduser(path))
+    return Member(Path(absolute), {"path": absolute})
 
 
 def _task_folders(root: Path) -> list[Path]:
