@@ -25,18 +25,17 @@ class Artifacts:
 
     async def restore(self, sandbox: Sandbox) -> None:
         """Put each at its original path, in place of what the image has there."""
+        steps = ["set -e; shopt -s dotglob"]
         for path, found in self.snapshots.items():
-            # As under Harbor, a verifier that is not root can write beside a file.
             folder = shlex.quote(str(path if found.is_folder else path.parent))
-            room = (
-                f"shopt -s dotglob; rm -rf {folder}/*"
-                if found.is_folder
-                else f"chmod a+rwx {folder}"
-            )
-            if path.parent != PurePosixPath("/") or found.is_folder:
-                script = f"[[ -d {folder} ]] || {{ rm -f {folder}; mkdir -p {folder}; }}; {room}"
-                if (result := await sandbox.exec(script, cwd="/", user=ROOT)).exit_code:
-                    raise TransferError(f"cannot make room for {path}: {result.stderr.strip()}")
+            steps.append(f"[[ -d {folder} ]] || {{ rm -f {folder}; mkdir -p {folder}; }}")
+            if found.is_folder:
+                steps.append(f"rm -rf {folder}/*")
+            elif folder != "/":  # As under Harbor, any user may write beside a file.
+                steps.append(f"chmod a+rwx {folder}")
+        if failure := (await sandbox.exec("\n".join(steps), cwd="/", user=ROOT)).failure:
+            raise TransferError(f"making room for the artifacts {failure}")
+        for path, found in self.snapshots.items():
             await transfer.send(sandbox, partial(found.repack, target=str(path)))
 
 

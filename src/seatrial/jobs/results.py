@@ -64,7 +64,7 @@ def make_report(trials: list[TrialResult], planned: int) -> Report:
         pass_at_k={
             k: mean(_pass_at(k, passes) for passes in by_task.values())
             for k in range(1, attempts + 1)
-            if k <= 10 or k == attempts or k.bit_count() == 1
+            if k <= 5 or k in (10, attempts) or k.bit_count() == 1
         },
     )
     return Report(summary, sorted(trials, key=lambda trial: (trial.task, trial.attempt)))

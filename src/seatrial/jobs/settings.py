@@ -68,7 +68,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         if any(not re.match(r"[A-Za-z_]\w*=", pair) for pair in self.sandbox_env):
             raise UsageError("--sandbox-env takes NAME=VALUE")
         mirror = self.registry_mirror
-        if mirror and not re.fullmatch(r"(https?://)?[\w.:\[\]-]+(/[\w./-]*)?", mirror):
+        if mirror and not re.fullmatch(r"(https?://)?[\w.:\[\]-]+(/[\w.-]+)*/?", mirror):
             raise UsageError("--registry-mirror takes a URL such as https://mirror.example.com")
         options = SandboxOptions(
             registry_mirror=mirror,

@@ -46,6 +46,7 @@ def become_router() -> None:
     netlink.allow_from(2, "lo")
     netlink.prohibit(3, *_GUESTS)
     netlink.prohibit(4, *_LINK_LOCAL)
+    netlink.prohibit(5, UPLINK, 32)
 
 
 def become_guest(router: int | None, slot: int) -> None:

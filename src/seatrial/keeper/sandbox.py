@@ -35,7 +35,9 @@ class Sandbox:
         socket.sethostname(request["hostname"])
         network.become_guest(router, request["slot"])
 
-    def mount(self, store: str, layers: list[str], rootless: bool, etc: dict[str, str]) -> None:
+    def mount(
+        self, store: str, layers: list[str], rootless: bool, workdir: str, texts: dict[str, str]
+    ) -> None:
         linux.mount("tmpfs", self._mounts, "tmpfs", options="mode=700")
         for name in ("agent", "verifier", "shm", "pts"):
             os.mkdir(f"{self._mounts}/{name}")
@@ -56,8 +58,9 @@ class Sandbox:
         except OSError:  # Without subordinate ids there is no group 5.
             linux.mount("devpts", "pts", "devpts", no_programs, terminals)
         with files.inside("agent"):
-            for name, text in etc.items():
-                files.replace(f"/etc/{name}", text)
+            os.makedirs(workdir, exist_ok=True)
+            for path, text in texts.items():
+                files.replace(path, text)
 
     def identify(self, user: str) -> dict[str, object]:
         with files.inside(f"{self._mounts}/{AGENT}"):
@@ -70,11 +73,11 @@ class Sandbox:
         run = ["run", "--detach", "--no-new-keyring", "--bundle", self._mounts, name]
         if wait(spawn([*self._runc, *run], stdio)):
             return False
-        if name == AGENT:
-            self._align_process_numbers()
+        if spec["root"]["path"] == AGENT:
+            self._align_process_numbers(name)
         return True
 
-    def _align_process_numbers(self) -> None:
+    def _align_process_numbers(self, container: str) -> None:
         """Give each of the agent's processes the same number in the verifier's namespace.
 
         Otherwise a test that reads a server's pid file would find another process, or none.
@@ -83,8 +86,8 @@ class Sandbox:
         """
         pid = self._enclosure.adopted()
         self._agent_init = linux.pidfd_open(pid)
-        state = self._state(AGENT) | {"init_process_pid": pid}
-        linux.write_text(f"{self._folder}/{AGENT}/state.json", json.dumps(state))
+        state = _state(self._folder, container) | {"init_process_pid": pid}
+        linux.write_text(f"{self._folder}/{container}/state.json", json.dumps(state))
         linux.setns(self._agent_init, linux.NEW_PID)
         counter = "/proc/sys/kernel/ns_last_pid"
         wait(fork(lambda: linux.write_text(counter, os.readlink("/proc/self"))))
@@ -117,11 +120,6 @@ class Sandbox:
         with files.inside(f"{self._mounts}/{view}"):
             return files.archive(path, archive, limit)
 
-    def _state(self, container: str) -> Message:
-        with open(f"{self._folder}/{container}/state.json", "rb") as file:
-            state: Message = json.load(file)
-        return state
-
     def close(self) -> None:
         self._enclosure.close()
         remove_cgroups(self._folder)
@@ -133,11 +131,16 @@ class Sandbox:
 def remove_cgroups(folder: str) -> None:
     """All that `runc delete` would still have to do, without the cost of starting it."""
     for container in os.listdir(folder):
-        if container.startswith((AGENT, "verifier")):
-            with suppress(FileNotFoundError), open(f"{folder}/{container}/state.json") as file:
-                for cgroup in (json.load(file)["cgroup_paths"] or {}).values():
-                    with suppress(OSError):
-                        os.rmdir(cgroup)
+        with suppress(OSError):  # Not every entry is a container.
+            for cgroup in (_state(folder, container)["cgroup_paths"] or {}).values():
+                with suppress(OSError):
+                    os.rmdir(cgroup)
+
+
+def _state(folder: str, container: str) -> Message:
+    with open(f"{folder}/{container}/state.json", "rb") as file:
+        state: Message = json.load(file)
+    return state
 
 
 def _pin(path: str) -> None:

@@ -222,7 +222,7 @@ class Provider(ABC):
 
     @abstractmethod
     async def create(self, spec: SandboxSpec) -> Sandbox:
-        """Start a sandbox that runs `IDLE`. Leaves nothing behind if it fails or is cancelled."""
+        """Start a sandbox that runs `IDLE`, with its workdir. A failure leaves nothing behind."""
 
     @abstractmethod
     async def facts(self) -> dict[str, str]:

@@ -1,7 +1,9 @@
-"""The little that we read from a Dockerfile, and the one thing that we add to it."""
+"""The little that we read from a Dockerfile, and add to it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 _HEREDOC = re.compile(r"""(?<!<)<<-?\s*["']?([A-Za-z_][\w.-]*)""")
@@ -10,6 +12,7 @@ _HEREDOC = re.compile(r"""(?<!<)<<-?\s*["']?([A-Za-z_][\w.-]*)""")
 class Dockerfile:
     def __init__(self, path: Path) -> None:
         self._lines = path.read_text("utf-8-sig", "surrogateescape").split("\n")
+        self._additions: defaultdict[int, list[str]] = defaultdict(list)
 
     def images(self) -> set[str]:
         """The images that it starts or copies from."""
@@ -34,11 +37,32 @@ class Dockerfile:
                 stages.update(alias.lower() for alias in plain[2:3])
         return found
 
-    def with_each_stage_starting(self, instructions: list[str]) -> bytes:
-        lines = list(self._lines)
+    def start_each_stage_with(self, instructions: list[str]) -> None:
         for last_line, keyword, _ in self._instructions():
             if keyword == "FROM":
-                lines[last_line] = "\n".join([lines[last_line], *instructions])
+                self._additions[last_line] += instructions
+
+    def create_workdirs(self, empty_context: str) -> None:
+        """BuildKit makes a WORKDIR's folder, for the current USER. buildah leaves that to a RUN."""
+        owner = ""
+        for (last_line, keyword, words), (_, following, _) in pairwise(
+            [*self._instructions(), (0, "", [])]
+        ):
+            if keyword in ("FROM", "USER"):
+                owner = f"--chown={words[0]} " if keyword == "USER" and words else ""
+            made_anyway = following == "RUN"
+            if keyword == "WORKDIR" and not made_anyway:
+                self._additions[last_line].append(f"COPY --from={empty_context} {owner}. ./")
+
+    @property
+    def is_changed(self) -> bool:
+        return bool(self._additions)
+
+    def __bytes__(self) -> bytes:
+        lines = (
+            "\n".join([line, *self._additions.get(number, [])])
+            for number, line in enumerate(self._lines)
+        )
         return "\n".join(lines).encode(errors="surrogateescape")
 
     def _instructions(self) -> Iterator[tuple[int, str, list[str]]]:

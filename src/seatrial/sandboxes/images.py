@@ -19,7 +19,7 @@ from seatrial.sandboxes.locks import locked
 from seatrial.sandboxes.options import CA_ENV, SandboxOptions
 from seatrial.tasks import Environment
 
-_CA_CONTEXT = "seatrial-ca"
+_CA_CONTEXT, _EMPTY_CONTEXT = "seatrial-ca", "seatrial-empty"
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Build:
     tag: str
     context: Path
     dockerfile: Path
-    named_contexts: Mapping[str, str]
+    named_contexts: Mapping[str, Path | str]
     base_images: set[str]
 
     def arguments(self, options: SandboxOptions) -> list[str]:
@@ -81,6 +81,8 @@ def failure_text(log: IO[bytes]) -> str:
 
 
 class Images(ABC):
+    builder_creates_workdirs = True
+
     def __init__(self, options: SandboxOptions, store_name: str) -> None:
         self.options = options
         self._store_name = store_name
@@ -157,24 +159,29 @@ class Images(ABC):
         dockerfile = Dockerfile(path)
         if starter_image.NAME in (bases := dockerfile.images()):
             await self._named(starter_image.NAME, None)
-        with tempfile.TemporaryDirectory() as scratch:
-            contexts = {}
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder)
+            contexts = {name: scratch / name for name in (_CA_CONTEXT, _EMPTY_CONTEXT)}
+            for each in contexts.values():
+                each.mkdir()
             if self.options.ca_files:
-                path = self._trusting_bundle(dockerfile, context, Path(scratch))
-                contexts[_CA_CONTEXT] = f"{scratch}/{_CA_CONTEXT}"
-            await self.build(Build(tag, context, path, contexts, bases))
+                dockerfile.start_each_stage_with(self._trust_bundle(contexts[_CA_CONTEXT]))
+            if not self.builder_creates_workdirs:
+                dockerfile.create_workdirs(_EMPTY_CONTEXT)
+            if not dockerfile.is_changed:
+                return await self.build(Build(tag, context, path, {}, bases))
+            (scratch / "Dockerfile").write_bytes(bytes(dockerfile))
+            if (ignore_file := context / "Dockerfile.dockerignore").is_file():
+                shutil.copy(ignore_file, scratch)
+            return await self.build(Build(tag, context, scratch / "Dockerfile", contexts, bases))
 
-    def _trusting_bundle(self, dockerfile: Dockerfile, context: Path, scratch: Path) -> Path:
-        """A copy of the Dockerfile in which each stage starts by taking the user's CA bundle."""
-        (scratch / _CA_CONTEXT).mkdir()
-        additions = ["ENV " + " ".join(f"{name}={value}" for name, value in CA_ENV.items())]
+    def _trust_bundle(self, context: Path) -> list[str]:
+        """Fills `context`, and gives the instructions that take the user's CA bundle from it."""
+        instructions = ["ENV " + " ".join(f"{name}={value}" for name, value in CA_ENV.items())]
         for number, (target, content) in enumerate(self.options.ca_files.items()):
-            (scratch / _CA_CONTEXT / str(number)).write_bytes(content)
-            additions.append(f"COPY --from={_CA_CONTEXT} --chmod=644 {number} {target}")
-        if (ignore_file := context / "Dockerfile.dockerignore").is_file():
-            shutil.copy(ignore_file, scratch)
-        (scratch / "Dockerfile").write_bytes(dockerfile.with_each_stage_starting(additions))
-        return scratch / "Dockerfile"
+            (context / str(number)).write_bytes(content)
+            instructions.append(f"COPY --from={context.name} --chmod=644 {number} {target}")
+        return instructions
 
     async def _assemble_starter(self) -> None:
         with tempfile.TemporaryDirectory(dir=self.options.cache_dir) as scratch:

@@ -39,9 +39,16 @@ def kill_script(command_pid: int, survey: bytes, *, spare_background: bool) -> s
         for row in rows
         if len(row) == 4 and all(word.isdigit() for word in row)
     ]
-    victims = " ".join(map(str, _victims(command_pid, processes, spare_background)))
-    group_signal = "CONT" if spare_background else "KILL"
-    return f"kill -KILL {command_pid} {victims}; kill -{group_signal} -- -{command_pid}"
+    victims = set(_victims(command_pid, processes, spare_background))
+    if not spare_background:
+        return _signal("KILL", {command_pid, -command_pid, *victims})
+    spared = {each.pid for each in processes if each.group == command_pid} - {command_pid, *victims}
+    # In this order, since the kernel hangs up on a group that loses its leader while stopped.
+    return _signal("KILL", victims) + _signal("CONT", spared) + _signal("KILL", {command_pid})
+
+
+def _signal(name: str, pids: set[int]) -> str:
+    return f"kill -{name} -- {' '.join(map(str, pids))}\n"
 
 
 def _victims(command_pid: int, processes: list[_Process], spare_background: bool) -> Iterator[int]:

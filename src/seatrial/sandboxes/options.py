@@ -1,13 +1,12 @@
 """The user's settings for every sandbox and image of a job."""
 
-import os
 import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-import platformdirs
+from seatrial.tasks import default_cache_dir
 
 CA_BUNDLE_PATH = "/etc/seatrial-ca.pem"
 _CA_VARIABLES = (
@@ -20,11 +19,6 @@ _CA_VARIABLES = (
 )
 CA_ENV = dict.fromkeys(_CA_VARIABLES, CA_BUNDLE_PATH)
 _PROXY_VARIABLES = ("all_proxy", "ftp_proxy", "http_proxy", "https_proxy", "no_proxy")
-
-
-def default_cache_dir() -> Path:
-    chosen = os.environ.get("SEATRIAL_CACHE_DIR") or platformdirs.user_cache_dir("seatrial")
-    return Path(chosen).expanduser().resolve()
 
 
 @dataclass(frozen=True)

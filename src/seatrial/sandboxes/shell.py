@@ -77,7 +77,11 @@ class Command:
     def __init__(self, text: str, cwd: str, env: Mapping[str, str], *, merged: bool) -> None:
         # Random, so that no output can pass for the shell's report by accident.
         mark = secrets.token_hex(12)
-        words = (cwd, text, *(f"{name}={value}" for name, value in env.items()))
+        words = (
+            cwd,
+            f"exec 2>&1; {text}" if merged else text,
+            *(f"{name}={value}" for name, value in env.items()),
+        )
         self.request = b"_st_run %b %b\n" % (mark.encode(), b" ".join(map(_quote, words)))
         self.stdout = CappedOutput()
         self.stderr = self.stdout if merged else CappedOutput()

@@ -1,6 +1,7 @@
 """From an environment to a sandbox that is ready for an agent or a verifier."""
 
 import asyncio
+import posixpath
 import shlex
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -9,7 +10,7 @@ from typing import Any
 
 from seatrial.errors import HealthcheckError, SandboxError
 from seatrial.sandboxes import archives, transfer
-from seatrial.sandboxes.base import ROOT, Provider, Sandbox, SandboxSpec
+from seatrial.sandboxes.base import Provider, Sandbox, SandboxSpec
 from seatrial.sandboxes.options import CA_ENV
 from seatrial.tasks import Environment, Healthcheck
 
@@ -26,7 +27,7 @@ async def start_sandbox(provider: Provider, environment: Environment) -> AsyncIt
     spec = SandboxSpec(
         image=image,
         env={**(CA_ENV if options.ca_files else {}), **environment.env, **options.env},
-        workdir=config.workdir or image.workdir,
+        workdir=posixpath.join(image.workdir, config.workdir) if config.workdir else image.workdir,
         cpus=config.cpus,
         memory_mb=config.memory_mb,
         networked=config.network_mode == "public",
@@ -65,8 +66,6 @@ async def _furnish(sandbox: Sandbox, environment: Environment, files: Mapping[st
     entries = [*logs, *files.items()]
     await transfer.send(sandbox, lambda archive: archives.pack_contents(archive, entries))
     image, workdir = sandbox.spec.image, sandbox.spec.workdir
-    if workdir != image.workdir:
-        await sandbox.exec(f"mkdir -p -- {shlex.quote(workdir)}", cwd="/", user=ROOT)
     if image.entrypoint:
         await _run_entrypoint(sandbox)
     if check := _image_healthcheck(image.config.get("Healthcheck") or {}):

@@ -78,6 +78,7 @@ class DockerProvider(Provider):
             "Image": spec.image.id,
             "Entrypoint": [*SHELL_ARGV, "-c", IDLE],
             "Cmd": [],
+            "WorkingDir": spec.workdir,
             "Env": [f"{variable}={value}" for variable, value in spec.env.items()],
             "Healthcheck": {"Test": ["NONE"]},
             "Labels": {LABEL: ""},

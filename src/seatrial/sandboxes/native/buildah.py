@@ -23,6 +23,8 @@ _EXTRA_CAPABILITIES = "AUDIT_WRITE,MKNOD,NET_RAW,SYS_CHROOT"
 
 
 class Buildah(Images):
+    builder_creates_workdirs = False
+
     def __init__(
         self,
         options: SandboxOptions,

@@ -49,7 +49,7 @@ def process(spec: SandboxSpec, argv: Sequence[str], hostname: str) -> dict[str, 
 
 
 def container(
-    spec: SandboxSpec, first_process: dict[str, Any], view: str, cgroup: str, cgroups: Cgroups
+    spec: SandboxSpec, first_process: dict[str, Any], view: str, cgroups: Cgroups
 ) -> dict[str, Any]:
     """Paths are relative to the sandbox's mounts, and process 1 is its enclosure's."""
     shared = {"network": "net", "ipc": "ipc", "uts": "uts"}
@@ -77,7 +77,7 @@ def container(
     if cgroups.hold_limits:
         # Programs such as the JVM size themselves by what they read there.
         mounts.append(("/sys/fs/cgroup", "cgroup", "cgroup", [*guarded, "ro"]))
-        linux |= {"cgroupsPath": cgroup, "resources": _resources(spec, cgroups)}
+        linux["resources"] = _resources(spec, cgroups)
     keys = ("destination", "type", "source", "options")
     return {
         "ociVersion": "1.2.0",

@@ -54,6 +54,10 @@ class Enclosure:
             slot=link.slot,
         )
 
+    def container(self, role: str) -> str:
+        """Also the name of its control group."""
+        return f"seatrial-{self.name}-{role}"
+
 
 class _View(Sandbox):
     hides_private_folders = True
@@ -81,9 +85,10 @@ class _View(Sandbox):
     async def _start_container(self, name: str, argv: Sequence[str], user: str) -> Process:
         enclosure = self._enclosure
         process = oci.process(self.spec, argv, enclosure.name)
-        cgroup = f"seatrial-{enclosure.name}-{name}"
-        spec = oci.container(self.spec, process, self._view, cgroup, enclosure.runtime.cgroups)
-        start = partial(enclosure.request.call, "start", name=name, spec=spec, user=user)
+        spec = oci.container(self.spec, process, self._view, enclosure.runtime.cgroups)
+        start = partial(
+            enclosure.request.call, "start", name=enclosure.container(name), spec=spec, user=user
+        )
         return await PipedProcess.start(start)
 
     async def verifier_view(self, private: Sequence[str]) -> Sandbox:
@@ -102,10 +107,12 @@ class NativeSandbox(_View):
             store=str(enclosure.runtime.layer_store),
             layers=self.spec.image.layers,
             rootless=enclosure.runtime.rootless,
-            etc={
-                "hostname": f"{enclosure.name}\n",
-                "hosts": f"{hosts}{enclosure.link.address}\t{enclosure.name}\n",
-                "resolv.conf": host.resolv_conf(),
+            workdir=self.spec.workdir,
+            texts={
+                "/etc/hostname": f"{enclosure.name}\n",
+                "/etc/hosts": f"{hosts}{enclosure.link.address}\t{enclosure.name}\n",
+                "/etc/resolv.conf": host.resolv_conf(),
+                "/.dockerenv": "",  # Scripts look for it to learn that they are in a container.
             },
         )
         user = self._account(None)
@@ -118,7 +125,13 @@ class NativeSandbox(_View):
         process["user"] = await enclosure.request.call("identify", user=user)
         description = enclosure.folder / f"shell-{next(enclosure.numbers)}.json"
         description.write_text(json.dumps(process))
-        argv = [*enclosure.runc, "exec", "--detach", f"--process={description}", "agent"]
+        argv = [
+            *enclosure.runc,
+            "exec",
+            "--detach",
+            f"--process={description}",
+            enclosure.container("agent"),
+        ]
 
         async def launch(*stdio: int) -> bool:
             return not await enclosure.runtime.keeper.run("program", *stdio, argv=argv)

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: starter install test lint
+
+starter: install
+	$(BIN)/seatrial run starter oracle
+
+install: $(BIN)/seatrial
+
+test: .venv/dev
+	$(BIN)/pytest
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Debian's Python cannot put pip into a new environment, so the outer pip does the installing.
+INSTALL := $(PYTHON) -m pip --python $(BIN)/python install --quiet --constraint constraints.txt
+
+$(BIN)/seatrial: pyproject.toml constraints.txt
+	$(PYTHON) -m venv --without-pip .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/dev: $(BIN)/seatrial
+	$(INSTALL) --editable '.[dev]'
+	touch $@

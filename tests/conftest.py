@@ -1,0 +1,86 @@
+import itertools
+import os
+from contextlib import AsyncExitStack
+
+import platformdirs
+import pytest
+from support import FinishedJob, make_task, need, seatrial
+
+from seatrial.errors import UsageError
+from seatrial.sandboxes import PROVIDER_NAMES, Providers, SandboxOptions, start_sandbox
+from seatrial.tasks import load_tasks
+
+# Kept between runs, since assembling the base image is slow; and apart from the user's own.
+os.environ["SEATRIAL_CACHE_DIR"] = os.environ.get(
+    "SEATRIAL_TEST_CACHE_DIR", platformdirs.user_cache_dir("seatrial-tests")
+)
+for variable in ("SEATRIAL_REGISTRY_MIRROR", "SEATRIAL_CA_BUNDLE"):
+    os.environ.pop(variable, None)
+
+
+@pytest.fixture(scope="session")
+async def open_provider(tmp_path_factory):
+    """Gives a provider by name, with the base image ready."""
+    folder = make_task(tmp_path_factory.mktemp("probe") / "task", environment="memory_mb = 256")
+    [task] = load_tasks(folder)
+    async with AsyncExitStack() as stack:
+        opened = {
+            name: await stack.enter_async_context(Providers(name, SandboxOptions()))
+            for name in PROVIDER_NAMES
+        }
+
+        async def get(name):
+            try:
+                return await opened[name].prepare(task)
+            except UsageError as reason:
+                need(False, str(reason).strip())
+
+        yield get
+
+
+@pytest.fixture(params=PROVIDER_NAMES)
+async def provider(request, open_provider):
+    return await open_provider(request.param)
+
+
+@pytest.fixture
+async def native(open_provider):
+    return await open_provider("native")
+
+
+@pytest.fixture
+async def docker(open_provider):
+    return await open_provider("docker")
+
+
+@pytest.fixture
+async def start(tmp_path):
+    """Starts a sandbox for a task made from `make_task`'s arguments."""
+    numbers = itertools.count()
+    async with AsyncExitStack() as stack:
+
+        async def start(provider, **details):
+            [task] = load_tasks(make_task(tmp_path / f"task-{next(numbers)}", **details))
+            return await stack.enter_async_context(start_sandbox(provider, task.environment))
+
+        yield start
+
+
+@pytest.fixture
+async def sandbox(provider, start):
+    return await start(provider)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs `seatrial run` to its end. An error is not retried, unless the test asks for it."""
+    numbers = itertools.count()
+
+    def run(dataset, *arguments, on=None, **options):
+        path = tmp_path / "jobs" / f"job-{next(numbers)}"
+        settings = ["-o", path.parent, "--job-name", path.name, "--max-retries", 0]
+        settings += ["--env", on.name] if on else []
+        done = seatrial("run", *settings, dataset, *arguments, **options)
+        return FinishedJob(path, done.returncode, done.stdout, done.stderr)
+
+    return run
