@@ -197,7 +197,8 @@ def test_a_ca_bundle_reaches_builds_and_sandboxes(provider, run, tmp_path):
     download = fetch(f"https://{ADDRESS}")
     make_task(tmp_path / "tasks/built", docker=f"RUN {download} # {uuid.uuid4()}")
     make_task(
-        tmp_path / "tasks/named", test=passes_if(f'{download} && ! grep KEY "$SSL_CERT_FILE"')
+        tmp_path / "tasks/named",
+        test=passes_if(f'{download} && ! grep "PRIVATE KEY" $SSL_CERT_FILE'),
     )
     with far_host(tmp_path / "server"):
         without = run(tmp_path / "tasks", "nop", on=provider)
