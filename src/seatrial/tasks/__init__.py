@@ -24,7 +24,7 @@ from seatrial.tasks.dataset import (
     resolve_dataset,
 )
 from seatrial.tasks.support import unsupported, unsupported_by_model_agents
-from seatrial.tasks.task import Environment, Task
+from seatrial.tasks.task import Environment, Policy, Task
 
 __all__ = [
     "STARTER_DIR",
@@ -39,6 +39,7 @@ __all__ = [
     "McpServer",
     "NetworkMode",
     "Package",
+    "Policy",
     "SolutionConfig",
     "Step",
     "Task",

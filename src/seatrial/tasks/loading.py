@@ -13,7 +13,7 @@ from seatrial.tasks.config import EnvironmentConfig
 from seatrial.tasks.files import TaskFiles
 from seatrial.tasks.parsing import parse_config
 from seatrial.tasks.source import TomlFile, problem, read_text
-from seatrial.tasks.task import Environment, Task
+from seatrial.tasks.task import Environment, Policy, Task
 from seatrial.tasks.variables import resolve
 
 _CANARY = re.compile(r"#.*canary.*|<!--.*canary.*-->", re.IGNORECASE)
@@ -85,13 +85,16 @@ def _environment(folder: Path, config: EnvironmentConfig, env: Mapping[str, str]
     context = folder if (folder / layout.DOCKERFILE).is_file() else None
     loose = folder.is_dir() and not layout.has_recipe(folder) and any(folder.iterdir())
     image = config.docker_image or None
-    return Environment(image, context, folder if loose else None, _compose(folder), env, config)
+    policies = (Policy(config.network_mode, config.allowed_hosts),)
+    loose_files = folder if loose else None
+    return Environment(image, context, loose_files, _compose(folder), env, config, policies)
 
 
 def _verifier_image(tests: Path, config: EnvironmentConfig, env: Mapping[str, str]) -> Environment:
     image = config.docker_image or None
     context = tests if not image and (tests / layout.DOCKERFILE).is_file() else None
-    return Environment(image, context, None, _compose(tests), env, config)
+    policies = (Policy(config.network_mode, config.allowed_hosts),)
+    return Environment(image, context, None, _compose(tests), env, config, policies)
 
 
 def _compose(folder: Path) -> Path | None:

@@ -13,6 +13,14 @@ from seatrial.tasks.source import TomlFile, reading
 
 
 @dataclass(frozen=True)
+class Policy:
+    """What a sandbox may reach beyond its own services."""
+
+    mode: Literal["public", "no-network", "allowlist", "denylist"] = "public"
+    hosts: tuple[str, ...] = ()  # Names, `*.suffix`, addresses and CIDR ranges.
+
+
+@dataclass(frozen=True)
 class Environment:
     """What one sandbox needs. Where both `image` and `context` are set, the caller picks."""
 
@@ -22,6 +30,7 @@ class Environment:
     compose_file: Path | None
     env: Mapping[str, str] = field(repr=False, hash=False)
     config: EnvironmentConfig = field(hash=False)
+    policies: tuple[Policy, ...]  # Every one that it will be under, starting with the first.
 
 
 @dataclass(frozen=True)
