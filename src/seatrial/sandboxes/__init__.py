@@ -1,15 +1,23 @@
 """The `Sandbox` protocol, its providers, and images."""
 
-from seatrial.sandboxes.base import ROOT, Provider, Sandbox
+from seatrial.sandboxes.base import ROOT, Capacity, Container, Measured, Sandbox
+from seatrial.sandboxes.gateway import NetworkEvent
+from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.options import SandboxOptions, TimeLimit
 from seatrial.sandboxes.output import ExecResult
+from seatrial.sandboxes.provider import Provider
 from seatrial.sandboxes.providers import PROVIDER_NAMES, Providers
 from seatrial.sandboxes.startup import await_health, start_sandbox
 
 __all__ = [
     "PROVIDER_NAMES",
     "ROOT",
+    "Capacity",
+    "Container",
     "ExecResult",
+    "Gpu",
+    "Measured",
+    "NetworkEvent",
     "Provider",
     "Providers",
     "Sandbox",

@@ -1,22 +1,24 @@
-"""What a provider implements, and the running of commands, which is written once above it."""
+"""A sandbox: what a provider implements of it, and what is written once above that."""
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, Protocol
 
 from seatrial.errors import SandboxError
 from seatrial.sandboxes import interrupt
 from seatrial.sandboxes.background import Background
-from seatrial.sandboxes.images import Image, Images
-from seatrial.sandboxes.options import SandboxOptions
+from seatrial.sandboxes.gateway import Network, NetworkEvent, Passage, network_kind
+from seatrial.sandboxes.gpus import Gpu
+from seatrial.sandboxes.images import Image
 from seatrial.sandboxes.output import ExecResult
 from seatrial.sandboxes.shell import Command, Process, Shell, start_failure
-from seatrial.tasks import Environment, Task
+from seatrial.tasks import Environment, Policy, Task
 
 ROOT = "0"  # By number, since the agent may break /etc/passwd.
 # A first process with no handlers cannot be killed from inside. Ignoring SIGCHLD reaps orphans.
@@ -24,6 +26,12 @@ IDLE = "trap '' CHLD; exec sleep infinity"
 PROCESS_LIMIT = 8192
 KILLED = 137
 _INTERRUPT_TIMEOUT_SEC = 30
+_MEASURE = """
+    cd /sys/fs/cgroup
+    { read -r peak <memory.peak || read -r peak <memory/memory.max_usage_in_bytes; }
+    { read -r -d '' events <memory.events; read -r -d '' events <memory/memory.oom_control; }
+    echo "peak $peak"; echo "$events"
+"""
 
 Fetched = Literal["ok", "missing", "too_large"]
 
@@ -35,7 +43,9 @@ class SandboxSpec:
     workdir: str
     cpus: float | None
     memory_mb: int | None
-    networked: bool
+    policies: tuple[Policy, ...]
+    """Every one that it will be under, starting with the first."""
+    gpus: Sequence[Gpu] = ()
 
     CPU_PERIOD = 100_000
 
@@ -44,10 +54,44 @@ class SandboxSpec:
         """Microseconds in each period, or 0 for no limit. The kernel's least is 1000."""
         return max(1000, round(self.cpus * self.CPU_PERIOD)) if self.cpus else 0
 
+    @property
+    def network(self) -> Network:
+        return network_kind(self.policies)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    cpus: float
+    memory_mb: int
+    gpus: tuple[Gpu, ...] = ()
+
+
+def environments(task: Task) -> list[Environment]:
+    return [each for each in (task.environment, task.verifier_environment) if each]
+
+
+@dataclass(frozen=True)
+class Measured:
+    peak_memory_mb: int | None = None
+    oom_kills: int | None = None
+
+
+class Container(Protocol):
+    """What can be collected from: a sandbox, or one of its sidecars."""
+
+    async def exec(
+        self, command: str, *, user: str | int | None = None, timeout: float | None = None
+    ) -> ExecResult: ...
+
+    async def get_archive(self, path: str, archive: IO[bytes], limit: int) -> Fetched: ...
+
 
 class Sandbox(ABC):
     hides_private_folders = False
     """Whether the agent's processes are kept out of a `verifier_view`'s private folders."""
+
+    passage: Passage | None = None
+    """The provider sets it where the network is filtered."""
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
@@ -115,6 +159,37 @@ class Sandbox(ABC):
             timed_out=timed_out,
             truncated=bool(progress.stdout.omitted or progress.stderr.omitted),
         )
+
+    def service(self, name: str) -> Container:
+        if name != "main":
+            raise SandboxError(f"there is no service {name!r}")
+        return self
+
+    async def stop(self) -> None:
+        """End this sandbox's processes, so that they cannot disturb its sidecars."""
+        raise SandboxError("a sandbox with no sidecars is closed, not stopped")
+
+    async def set_policy(self, policy: Policy) -> None:
+        if policy not in self.spec.policies:
+            raise ValueError(f"the sandbox was not started for {policy}")
+        if self.passage:
+            await self.passage.set_policy(policy)
+
+    @property
+    def network_log(self) -> list[NetworkEvent]:
+        """Up to the last `set_policy` or `measure`."""
+        return self.passage.log if self.passage else []
+
+    async def measure(self) -> Measured:
+        """Since the start, as far as the control group tells."""
+        with suppress(SandboxError):
+            if self.passage:
+                await self.passage.read_log()
+            report = await self.exec(_MEASURE, cwd="/", timeout=_INTERRUPT_TIMEOUT_SEC)
+            figures = dict(re.findall(r"^(peak|oom_kill) (\d{1,20})$", report.stdout, re.M))
+            peak, kills = (int(figures[k]) if k in figures else None for k in ("peak", "oom_kill"))
+            return Measured(peak and peak >> 20, kills)
+        return Measured()
 
     async def close(self) -> None:
         await self.close_shells()
@@ -190,54 +265,3 @@ class Sandbox(ABC):
                     command.pid, listing, spare_background=spare_background
                 )
                 await self._run(Command(kill, "/", {}, merged=False), ROOT)
-
-
-@dataclass(frozen=True)
-class Capacity:
-    cpus: float
-    memory_mb: int
-
-
-def environments(task: Task) -> list[Environment]:
-    return [each for each in (task.environment, task.verifier_environment) if each]
-
-
-def has_limits(task: Task) -> bool:
-    return any(each.config.cpus or each.config.memory_mb for each in environments(task))
-
-
-class Provider(ABC):
-    name: str
-    images: Images
-    capacity: Capacity
-
-    def __init__(self, options: SandboxOptions) -> None:
-        self.options = options
-        self._teardowns = Background()
-        self._closers = AsyncExitStack()
-
-    @abstractmethod
-    async def open(self) -> None:
-        """Get ready, or raise a `SandboxError` with the reason why not, and the remedy."""
-
-    @abstractmethod
-    async def create(self, spec: SandboxSpec) -> Sandbox:
-        """Start a sandbox that runs `IDLE`, with its workdir. A failure leaves nothing behind."""
-
-    @abstractmethod
-    async def facts(self) -> dict[str, str]:
-        """What `doctor` says of this provider."""
-
-    def obstacles(self, task: Task) -> list[str]:
-        """Why `task` would not behave here as it does under Docker, each with its remedy."""
-        return []
-
-    def discard(self, sandbox: Sandbox) -> None:
-        """Close `sandbox`, without making the caller wait."""
-        self._teardowns.start(sandbox.close())
-
-    async def close(self) -> None:
-        async with self._closers:
-            if hasattr(self, "images"):  # Not if `open` failed.
-                await self.images.close()
-            await self._teardowns.finish()

@@ -41,6 +41,13 @@ class SandboxOptions:
     build_time: TimeLimit = field(default_factory=TimeLimit)
     ca_bundle: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    host_env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The host's variables that a Compose file may read."""
+    allow_host_privileges: bool = False
+    compose_override: Path | None = None
+    ignore_gpu_type: bool = False
+    prebuilt: Path | None = None
+    """The `images.json` that `seatrial build` wrote."""
     notify: Callable[[str], None] = lambda message: None
     """Told of each slow step that happens once, such as a build."""
 

@@ -4,8 +4,9 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from seatrial.errors import ImageError, SandboxError, UsageError
-from seatrial.sandboxes.base import Provider, environments
+from seatrial.sandboxes.base import environments
 from seatrial.sandboxes.options import SandboxOptions
+from seatrial.sandboxes.provider import Provider
 from seatrial.tasks import Task
 
 PROVIDER_NAMES = ("native", "docker")  # In the order that `auto` prefers.
@@ -56,7 +57,7 @@ class Providers:
         for name in self._names[self._names.index(after.name) + 1 if after else 0 :]:
             try:
                 provider = await self.open(name)
-                obstacles = provider.obstacles(task)
+                obstacles = await provider.obstacles(task)
             except SandboxError as error:
                 obstacles = [str(error)]
             if not obstacles:
@@ -80,5 +81,5 @@ class Providers:
 async def _with_images(provider: Provider, task: Task) -> Provider:
     """Both at the start, so that no model is paid for work that cannot be graded."""
     for environment in environments(task):
-        await provider.images.get(environment)
+        await provider.prepare(environment)
     return provider

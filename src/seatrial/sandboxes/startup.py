@@ -4,14 +4,16 @@ import asyncio
 import posixpath
 import shlex
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
 from seatrial.errors import HealthcheckError, SandboxError
 from seatrial.sandboxes import archives, transfer
-from seatrial.sandboxes.base import Provider, Sandbox, SandboxSpec
+from seatrial.sandboxes.base import Sandbox, SandboxSpec
+from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.options import CA_ENV
+from seatrial.sandboxes.provider import Provider
 from seatrial.tasks import Environment, Healthcheck
 
 AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS = "/logs/agent", "/logs/verifier", "/logs/artifacts"
@@ -21,23 +23,26 @@ _STILL_RUNNING = 213
 
 
 @asynccontextmanager
-async def start_sandbox(provider: Provider, environment: Environment) -> AsyncIterator[Sandbox]:
+async def start_sandbox(
+    provider: Provider, environment: Environment, gpus: Sequence[Gpu] = ()
+) -> AsyncIterator[Sandbox]:
     config, options = environment.config, provider.options
-    image = await provider.images.get(environment)
+    image = await provider.prepare(environment)
     spec = SandboxSpec(
         image=image,
         env={**(CA_ENV if options.ca_files else {}), **environment.env, **options.env},
         workdir=posixpath.join(image.workdir, config.workdir) if config.workdir else image.workdir,
         cpus=config.cpus,
         memory_mb=config.memory_mb,
-        networked=config.network_mode == "public",
+        policies=environment.policies,
+        gpus=gpus,
     )
     seconds = options.build_time.applied_to(config.build_timeout_sec)
     sandbox = None
     try:
         try:
             async with asyncio.timeout(seconds):
-                sandbox = await provider.create(spec)
+                sandbox = await provider.create(spec, environment)
                 await _furnish(sandbox, environment, options.ca_files)
         except TimeoutError:
             raise SandboxError(f"the sandbox did not start in {seconds:g} s") from None

@@ -11,7 +11,7 @@ from typing import IO
 from seatrial.errors import TransferError
 from seatrial.sandboxes import archives
 from seatrial.sandboxes.archives import Snapshot
-from seatrial.sandboxes.base import Sandbox
+from seatrial.sandboxes.base import Container, Sandbox
 
 GIB = 1024**3
 
@@ -51,7 +51,7 @@ async def reset_folders(sandbox: Sandbox, paths: Sequence[str]) -> None:
 
 @asynccontextmanager
 async def snapshot(
-    sandbox: Sandbox, path: str, *, limit: int, exclude: Sequence[str] = ()
+    sandbox: Container, path: str, *, limit: int, exclude: Sequence[str] = ()
 ) -> AsyncIterator[Snapshot]:
     """A copy of the file or folder at `path`, which lasts as long as the block."""
     with tempfile.TemporaryFile() as archive:
@@ -68,13 +68,13 @@ async def save(found: Snapshot, target: Path) -> None:
         raise TransferError(f"cannot write {target}: {error}") from error
 
 
-async def download(sandbox: Sandbox, path: str, target: Path, *, limit: int = GIB) -> None:
+async def download(sandbox: Container, path: str, target: Path, *, limit: int = GIB) -> None:
     async with snapshot(sandbox, path, limit=limit) as found:
         await save(found, target)
 
 
 async def _fetch(
-    sandbox: Sandbox, path: str, archive: IO[bytes], limit: int, exclude: Sequence[str]
+    sandbox: Container, path: str, archive: IO[bytes], limit: int, exclude: Sequence[str]
 ) -> Snapshot:
     try:
         archive.seek(0)

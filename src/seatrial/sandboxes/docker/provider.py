@@ -5,21 +5,14 @@ import secrets
 from contextlib import suppress
 
 from seatrial.errors import SandboxError
-from seatrial.sandboxes.base import (
-    IDLE,
-    PROCESS_LIMIT,
-    Capacity,
-    Provider,
-    Sandbox,
-    SandboxSpec,
-    has_limits,
-)
+from seatrial.sandboxes.base import IDLE, PROCESS_LIMIT, Capacity, Sandbox, SandboxSpec
 from seatrial.sandboxes.docker.endpoint import find_endpoint
 from seatrial.sandboxes.docker.engine import Engine, EngineError
 from seatrial.sandboxes.docker.images import DockerImages
 from seatrial.sandboxes.docker.sandbox import DockerSandbox
+from seatrial.sandboxes.provider import Provider, has_limits
 from seatrial.sandboxes.shell import SHELL_ARGV
-from seatrial.tasks import Task
+from seatrial.tasks import Environment, Task
 
 NETWORK = "seatrial"
 LABEL = "seatrial.sandbox"
@@ -45,7 +38,7 @@ class DockerProvider(Provider):
         has_mirror = bool((self._info.get("RegistryConfig") or {}).get("Mirrors"))
         self.images = DockerImages(self.options, self._engine, has_mirror)
 
-    def obstacles(self, task: Task) -> list[str]:
+    async def obstacles(self, task: Task) -> list[str]:
         if has_limits(task) and not self._holds_limits:
             return ["this engine cannot limit CPU and memory; see the warnings of `docker info`"]
         return []
@@ -58,7 +51,7 @@ class DockerProvider(Provider):
             else "none",
         }
 
-    async def create(self, spec: SandboxSpec) -> Sandbox:
+    async def create(self, spec: SandboxSpec, environment: Environment) -> Sandbox:
         name = f"seatrial-{secrets.token_hex(6)}"
         sandbox = DockerSandbox(spec, self._engine, name)
         starting = self._teardowns.start(self._start(name, spec))
@@ -83,7 +76,7 @@ class DockerProvider(Provider):
             "Healthcheck": {"Test": ["NONE"]},
             "Labels": {LABEL: ""},
             "HostConfig": {
-                "NetworkMode": NETWORK if spec.networked else "none",
+                "NetworkMode": NETWORK if spec.network == "open" else "none",
                 "Memory": (spec.memory_mb or 0) << 20,
                 # Unlike NanoCpus, a quota may exceed the machine's CPUs.
                 "CpuQuota": spec.cpu_quota,

@@ -4,7 +4,8 @@ import asyncio
 import os
 
 from seatrial.errors import SandboxError
-from seatrial.sandboxes.base import Provider, Sandbox, SandboxSpec, environments, has_limits
+from seatrial.sandboxes.base import Sandbox, SandboxSpec, environments
+from seatrial.sandboxes.gateway import network_kind
 from seatrial.sandboxes.native import host
 from seatrial.sandboxes.native.buildah import Buildah
 from seatrial.sandboxes.native.keeper import Keeper
@@ -12,7 +13,8 @@ from seatrial.sandboxes.native.router import Link, Router
 from seatrial.sandboxes.native.sandbox import Enclosure, NativeSandbox, Runtime
 from seatrial.sandboxes.native.tools import find_tools
 from seatrial.sandboxes.options import SandboxOptions
-from seatrial.tasks import STARTER_DIR, Task
+from seatrial.sandboxes.provider import Provider, has_limits
+from seatrial.tasks import STARTER_DIR, Environment, Task
 
 _FULL_ID_RANGE = 65536
 
@@ -45,9 +47,12 @@ class NativeProvider(Provider):
             self.options, keeper, self._tools, store, self._connect_builder, not self._has_ids
         )
 
-    def obstacles(self, task: Task) -> list[str]:
-        networked = any(each.config.network_mode == "public" for each in environments(task))
+    async def obstacles(self, task: Task) -> list[str]:
+        needs = environments(task)
+        networked = any(network_kind(each.policies) != "none" for each in needs)
         found = {
+            "it runs no Compose services": any(map(self.uses_compose, needs)),
+            "it has no GPUs": any(each.config.gpus for each in needs),
             host.NO_IDS: not self._has_ids and task.path.parent != STARTER_DIR,
             host.NO_LIMITS: has_limits(task) and not self._runtime.cgroups.hold_limits,
             host.NO_NETWORK: networked and not host.can_make_network(),
@@ -64,8 +69,10 @@ class NativeProvider(Provider):
             **vars(self._tools),
         }
 
-    async def create(self, spec: SandboxSpec) -> Sandbox:
-        sandbox = NativeSandbox(spec, Enclosure(self._runtime, await self._connect(spec.networked)))
+    async def create(self, spec: SandboxSpec, environment: Environment) -> Sandbox:
+        sandbox = NativeSandbox(
+            spec, Enclosure(self._runtime, await self._connect(spec.network != "none"))
+        )
         try:
             await sandbox.start()
         except BaseException:
