@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import SEATRIAL, command_lines, make_task, seatrial, wait_until
 
-from seatrial.sandboxes.docker.provider import LABEL
+from seatrial.sandboxes.docker.container import LABEL
 
 
 def traces(provider):

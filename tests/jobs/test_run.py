@@ -181,15 +181,19 @@ def test_a_task_gets_only_the_host_variables_that_are_allowed(native, run, tmp_p
     assert KEY.encode() not in files_under(job.path)
 
 
-def test_broken_and_unsupported_tasks_are_named_before_anything_runs(run, tmp_path):
+def test_broken_and_unsupported_tasks_are_named_before_anything_runs(native, run, tmp_path):
     make_task(tmp_path / "tasks/fine")
-    make_task(tmp_path / "tasks/gpu", environment="gpus = 1")
-    (make_task(tmp_path / "tasks/unsolved") / "solution/solve.sh").unlink()
-    job = run(tmp_path / "tasks", "oracle")
-    assert job.status == 2 and not job.path.exists()
-    assert "gpu/task.toml:4: " in job.stderr and "unsolved/solution/solve.sh:1: " in job.stderr
+    make_task(tmp_path / "tasks/tpu", environment='tpu = { type = "v4", topology = "2x2" }')
+    make_task(tmp_path / "tasks/gpu", environment="gpus = 999")
     make_task(tmp_path / "tasks/typo", toml='\nname = "open')
-    assert "typo/task.toml:1: " in run(tmp_path / "tasks", "nop").stderr
+    (make_task(tmp_path / "tasks/unsolved") / "solution/solve.sh").unlink()
+    job, dry = (run(tmp_path / "tasks", "oracle", *options) for options in ([], ["--dry-run"]))
+    assert job.status == dry.status == 2 and not job.path.exists()
+    for text in ("tpu/task.toml:4: ", "solution/solve.sh:1: ", "typo/task.toml:1: ", "GPU"):
+        assert text in job.stderr and text in dry.stdout
+    rows = [line.split(maxsplit=1) for line in dry.stdout.splitlines() if line[0] != " "]
+    refused = [[task, "cannot run"] for task in ("gpu", "tpu", "typo", "unsolved")]
+    assert rows == [["fine", "native"], *refused]
 
 
 @pytest.mark.parametrize(
@@ -210,6 +214,19 @@ def test_broken_and_unsupported_tasks_are_named_before_anything_runs(run, tmp_pa
         ("run starter bash m --model-params [1]", "--model-params: expected `object`"),
         ("run starter nop --config absent.toml", "cannot read absent.toml"),
         ("run starter nop --env docker", "Start Docker"),
+        ("run starter nop --images absent.json", "--images: there is no file"),
+        ("run starter nop --network agnet=public", "'agnet' is not one of setup"),
+        ("run starter nop --network offline", "'offline' is not one of public"),
+        ("run starter nop --network allowlist", "take :HOST"),
+        ("run starter nop --network denylist:http://a.b", "is not a host name"),
+        ('run starter nop --benchmark-params {"sample_id":["a"]}', "the nearest is sample_ids"),
+        ('run starter nop --benchmark-params {"sample_ids":["helo"]}', "nearest is hello-file"),
+        ('run starter nop --benchmark-params {"sample_ids":[]}', "one or more task ids"),
+        ('run starter nop --benchmark-params {"tasks_dir":"a","dataset_path":"b"}', "disagree"),
+        ('run starter nop --env-params {"resources":{"cpu":8}}', "Use --cpus and --memory-mb"),
+        ('run starter nop --env-params {"resources":4}', "expected a JSON object"),
+        ('run starter nop --max-turns 1 --harness-params {"max_turns":2}', "disagree"),
+        ("validate", "name a dataset"),
         ("report .", "not a job directory"),
     ],
 )
@@ -224,7 +241,7 @@ def test_a_config_file_gives_settings_and_options_win(native, tmp_path):
     config = '\ufeffdataset = "starter"\r\nagent = "nop"\r\nlimit = 1\r\nmax-retries = 0\r\n'
     write_files(tmp_path, {"job.toml": config.encode(), "typo.toml": "atempts = 2"})
     done = seatrial("run", "--config", "job.toml", "--limit", 2, "--dry-run", cwd=tmp_path)
-    assert done.stdout == "clean-manifest: native\ncounter-server: native\n"
+    assert done.stdout == "clean-manifest  native\ncounter-server  native\n"
     assert not (tmp_path / "jobs").exists()
     assert "nearest is attempts" in seatrial("run", "--config", "typo.toml", cwd=tmp_path).stderr
 

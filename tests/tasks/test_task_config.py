@@ -31,7 +31,7 @@ def test_every_key_is_read(tmp_path):
             timeout_sec=30.5,
             user=1000,
             env={"LEVEL": "${DEMO_LEVEL:-2}"},
-            environment=tasks.EnvironmentConfig("no-network", memory_mb=1024),
+            environment=tasks.EnvironmentConfig("no-network", memory_mb=1024, build_timeout_sec=60),
             collect=(tasks.CollectHook("sync", "db", 5, "root"),),
         ),
         solution=tasks.SolutionConfig({"SEED": "1"}),
@@ -59,7 +59,7 @@ def test_every_key_is_read(tmp_path):
             ),
         ),
         steps=(
-            tasks.Step(
+            tasks.StepConfig(
                 "one",
                 tasks.AgentConfig(timeout_sec=7),
                 tasks.VerifierConfig(timeout_sec=8),

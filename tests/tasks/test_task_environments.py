@@ -2,7 +2,7 @@ import pytest
 from task_folders import STEP_FILES, load, refusal, relative, write_task
 
 from seatrial.errors import TaskError
-from seatrial.tasks import unsupported, unsupported_by_model_agents
+from seatrial.tasks import Policy, unsupported, unsupported_by_model_agents
 
 IMAGE = 'environment.docker_image = "agent:1"\n'
 SEPARATE = 'verifier.environment_mode = "separate"\n'
@@ -31,7 +31,7 @@ def sources(environment, folder):
 def test_the_agents_sandbox(tmp_path, toml, files, expected):
     task = load(tmp_path, toml, files)
     assert sources(task.environment, tmp_path) == expected
-    assert (task.verifier_environment, task.uploads_tests) == (None, True)
+    assert (task.verifier_environment, task.steps[0].tests) == (None, (tmp_path / "tests",))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,8 @@ def test_the_agents_sandbox(tmp_path, toml, files, expected):
 )
 def test_a_separate_verifiers_sandbox(tmp_path, toml, files, expected, uploads):
     task = load(tmp_path, toml, files)
-    assert (sources(task.verifier_environment, tmp_path), task.uploads_tests) == (expected, uploads)
+    assert sources(task.verifier_environment, tmp_path) == expected
+    assert bool(task.steps[0].tests) == uploads
     assert task.verifier_environment.config.docker_image == expected[0]
 
 
@@ -86,7 +87,8 @@ def test_variables(tmp_path, value, allowed, expected):
     toml = "".join(f'{table}.env.A = "{value}"\n' for table in tables)
     task = load(tmp_path, toml, allowed_env=allowed)
     sandboxes = (task.environment, task.verifier_environment)
-    envs = [*(sandbox.env for sandbox in sandboxes), task.verifier_env, task.solution_env()]
+    envs = [*(sandbox.env for sandbox in sandboxes), task.solution_env()]
+    envs.append(task.steps[0].verifier_env)
     assert envs == [{"A": expected}] * 4
     assert "s3cret" not in repr([task, task.config, vars(task), sandboxes, envs])
 
@@ -109,35 +111,74 @@ def test_a_missing_solution_variable_stops_only_the_oracle(tmp_path):
 OFFLINE = "environment.allow_internet = false\n"
 
 
-@pytest.mark.parametrize(
-    "toml",
-    [
-        "environment.gpus = 0\nenvironment.mcp_servers = []\nsteps = []",
-        OFFLINE + 'agent.network_mode = "no-network"\nverifier.network_mode = "no-network"',
-        OFFLINE + 'verifier.environment = {}\nverifier.network_mode = "public"',
-        'artifacts = [{source = "/a", service = "main"}]\nverifier.collect = [{command = "x"}]',
-    ],
-)
-def test_supported(tmp_path, toml):
-    task = load(tmp_path, toml)
-    assert unsupported(task) == unsupported_by_model_agents(task) == []
+def test_a_verifier_inherits_only_the_build_timeout(tmp_path):
+    agent = "environment.build_timeout_sec = 1800\n"
+    for own, seconds in (("cpus = 1", 1800), ("build_timeout_sec = 600", 600)):
+        task = load(tmp_path, f"{agent}verifier.environment.{own}")
+        assert task.verifier_environment.config.build_timeout_sec == seconds
+
+
+def test_each_sandbox_knows_all_its_policies(tmp_path):
+    phases = 'agent = { network_mode = "denylist", denied_hosts = ["Example.com."] }\n'
+    phases += 'verifier.network_mode = "public"\n'
+    closed, denying = Policy("no-network"), Policy("denylist", ("example.com",))
+    assert load(tmp_path, OFFLINE + phases).environment.policies == (closed, denying, Policy())
+    separate = load(tmp_path, OFFLINE + SEPARATE + phases)
+    assert [each.policies for each in separate.environments] == [
+        (closed, denying),
+        (closed, Policy()),
+    ]
+    assert "needs network_mode" in refusal(write_task(tmp_path, 'agent.denied_hosts = ["a.b"]'))
+
+
+def test_what_steps_inherit(tmp_path):
+    toml = """
+        artifacts = ["/all"]
+        agent = { timeout_sec = 5, user = "dev", network_mode = "no-network" }
+        [verifier]
+        timeout_sec = 9
+        env = { A = "task", B = "task" }
+        collect = [{ command = "first", service = "db" }]
+        [[steps]]
+        name = "one"
+        min_reward = 1
+        [[steps]]
+        name = "two"
+        artifacts = [{ source = "/own", service = "web" }]
+        agent = { user = 0, network_mode = "public" }
+        [steps.verifier]
+        environment_mode = "separate"
+        env.B = "step"
+        collect = [{ command = "second" }]
+    """
+    names = ("one/instruction.md", "one/tests/a", "two/instruction.md", "two/tests/Dockerfile")
+    task = load(tmp_path, toml, {f"steps/{name}": "x" for name in names})
+    one, two = task.steps
+    assert [(step.agent.timeout_sec, step.agent.user) for step in task.steps] == [
+        (5, "dev"),
+        (5, 0),
+    ]
+    assert [task.agent_policy(step).mode for step in task.steps] == ["no-network", "public"]
+    assert (one.verifier.timeout_sec, one.min_reward, two.min_reward) == (600, {"reward": 1}, {})
+    assert relative(one.tests, tmp_path) == ["tests", "steps/one/tests"]
+    assert (one.verifier_environment, two.tests) == (None, ())
+    assert task.environments[1].context == tmp_path / "steps/two/tests"
+    assert two.verifier_env == {"A": "task", "B": "step"}
+    assert [hook.command for hook in two.verifier.collect] == ["first", "second"]
+    assert [artifact.source for artifact in two.artifacts] == ["/all", "/own"]
+    assert task.sidecars_named == {"db", "web"}
 
 
 @pytest.mark.parametrize(
     ("toml", "files", "expected"),
     [
-        (SEPARATE, {COMPOSE: ""}, f"{COMPOSE}:1: Compose files"),
-        (SEPARATE, {"tests/docker-compose.yaml": ""}, "tests/docker-compose.yaml:1: Compose"),
-        ('\n[[steps]]\nname = "one"', STEP_FILES, "task.toml:2: steps: multi-step"),
-        ("[verifier.environment]\ngpus = 1", {}, "task.toml:2: verifier.environment.gpus: GPUs"),
         ('[environment.tpu]\ntype = "v4"\ntopology = "2x2"', {}, "task.toml:1: environment.tpu"),
         ('environment.os = "Windows"', {"tests/test.bat": ""}, "task.toml:1: environment.os"),
-        ('environment.network_mode = "allowlist"', {}, "task.toml:1: environment.network_mode"),
-        ('agent.network_mode = "allowlist"', {}, "task.toml:1: agent.network_mode: network allow"),
-        (OFFLINE + 'verifier.network_mode = "public"', {}, "task.toml:2: verifier.network_mode"),
-        ('agent.network_mode = "no-network"', {}, "task.toml:1: agent.network_mode: network chan"),
-        ('artifacts = ["/a",\n{source = "/b", service = "db"}]', {}, "task.toml:2: artifacts[1]"),
-        ('[[verifier.collect]]\ncommand = "x"\nservice = "db"', {}, "task.toml:3: verifier.coll"),
+        (
+            '[[steps]]\nname = "one"\nverifier.environment.os = "windows"',
+            {**STEP_FILES, "tests/test.bat": ""},
+            "task.toml:3: steps[0].verifier.environment.os",
+        ),
     ],
 )
 def test_unsupported(tmp_path, toml, files, expected):

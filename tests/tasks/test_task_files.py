@@ -60,7 +60,7 @@ def test_a_step_may_bring_its_own_tests(tmp_path):
     files = {**STEP_FILES, "instruction.md": None, "tests/test.sh": None}
     toml = 'steps = [{name = "one"}]'
     assert refusal(write_task(tmp_path, toml, files)).startswith("steps/one/tests/test.sh:1: ")
-    assert load(tmp_path, toml, {**files, "steps/one/tests/test.sh": ""}).instruction == ""
+    assert load(tmp_path, toml, {**files, "steps/one/tests/test.sh": ""}).steps[0].name == "one"
 
 
 def test_a_compose_file_under_another_name_is_warned_about(tmp_path):

@@ -32,7 +32,7 @@ class Workspace:
 
 @dataclass
 class AgentRun:
-    """One agent's turn at one task. The agent updates it as it goes, as it may be cancelled."""
+    """One agent's turn at one step. The agent updates it as it goes, as it may be cancelled."""
 
     instruction: str
     workspace: Workspace
@@ -43,6 +43,7 @@ class AgentRun:
     """Anything else names one of the agent's own limits. Its work is graded all the same."""
     deadline: asyncio.Timeout | None = None
     """The running time limit. The agent moves it back by the time that our faults cost."""
+    step_index: int = 0
 
 
 class Agent(Protocol):

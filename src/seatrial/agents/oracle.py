@@ -12,14 +12,15 @@ class OracleAgent:
     version = __version__
 
     def __init__(self, task: Task) -> None:
-        self._folder = task.path / "solution"
-        self._files = task.files("solution")
-        if not (script := self._folder / "solve.sh").is_file():
-            raise TaskError(f"{script}:1: is missing, and the oracle has nothing else to run")
+        self._solutions = [(step.solution, task.files(step.solution)) for step in task.steps]
+        for step in task.steps:
+            if not (script := step.solution / "solve.sh").is_file():
+                raise TaskError(f"{script}:1: is missing, and the oracle has nothing else to run")
         self._env = {"DEBIAN_FRONTEND": "noninteractive", **task.solution_env()}
 
     async def run(self, run: AgentRun) -> None:
-        await run.workspace.upload(self._folder, "/solution", only=self._files)
+        folder, files = self._solutions[run.step_index]
+        await run.workspace.upload(folder, "/solution", only=files)
         result = await run.workspace.exec(
             script_command("/solution/solve.sh"), env=self._env, log=run.logs_dir / "oracle.txt"
         )

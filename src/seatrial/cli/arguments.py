@@ -1,12 +1,15 @@
 """The command line's options. Their defaults and rules are in `seatrial.jobs.settings`."""
 
 import argparse
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from seatrial import __version__
 
+Parser = argparse.ArgumentParser
 
-def make_parser() -> argparse.ArgumentParser:
+
+def make_parser() -> Parser:
     parser = argparse.ArgumentParser(
         prog="seatrial",
         description="Run Terminal-Bench and other Harbor-format tasks against AI agents.",
@@ -14,17 +17,20 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"seatrial {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    _add_run_options(
-        commands.add_parser(
-            "run",
-            help="run a job",
-            usage="seatrial run DATASET AGENT [MODEL] [options]",
-            description="Run an agent on tasks, and score it.",
-            epilog="Exit status: 0 if every trial was scored, 1 if any ended in error, "
-            "2 for bad input, 130 on Ctrl-C.",
-            argument_default=argparse.SUPPRESS,  # So that `--config` shows through.
-            allow_abbrev=False,
-        )
+    run = _add_command(
+        commands,
+        "run DATASET AGENT [MODEL]",
+        "run an agent on tasks, and score it",
+        [add_dataset_options, _add_agent_options, _add_job_options, *SANDBOX_OPTIONS],
+        exits="0 if every trial was scored, 1 if any ended in error",
+    )
+    run.add_argument("--dry-run", action="store_true", help="list where each task would run")
+    _add_command(
+        commands,
+        "validate DATASET",
+        "check that tasks load, that the oracle passes them, and that nop fails",
+        [add_dataset_options, _add_job_options, *SANDBOX_OPTIONS],
+        exits="0 if every task is valid, 1 if not",
     )
     report = commands.add_parser("report", help="show a job's results")
     report.add_argument("job", metavar="JOB", help="the job's directory")
@@ -33,52 +39,109 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_run_options(run: argparse.ArgumentParser) -> None:
+def _add_command(
+    commands: "argparse._SubParsersAction[Parser]",
+    usage: str,
+    purpose: str,
+    groups: Iterable[Callable[[Parser], None]],
+    exits: str,
+) -> Parser:
+    """A command that takes its settings through `seatrial.cli.settings`."""
+    command = commands.add_parser(
+        usage.split()[0],
+        help=purpose,
+        usage=f"seatrial {usage} [options]",
+        description=f"{purpose[0].upper()}{purpose[1:]}.",
+        epilog=f"Exit status: {exits}, 2 for bad input, 130 on Ctrl-C.",
+        argument_default=argparse.SUPPRESS,  # So that `--config` shows through.
+        allow_abbrev=False,
+    )
+    command.add_argument("--config", metavar="FILE", help="read settings from TOML; options win")
+    for add_group in groups:
+        add_group(command)
+    return command
+
+
+def _group(parser: Parser, title: str) -> Callable[..., None]:
+    group = parser.add_argument_group(title)
+
     def option(*names: str, value: str | None, help: str, **details: Any) -> None:
         details |= {"metavar": value} if value else {"action": "store_true"}
         group.add_argument(*names, help=help, **details)
 
-    many = {"action": "append"}
-    group = run.add_argument_group("what to run")
-    option("dataset", value="DATASET", nargs="?", help="`starter`, a task, or a folder of tasks")
+    return option
+
+
+def add_dataset_options(parser: Parser) -> None:
+    option = _group(parser, "the tasks")
+    kinds = "starter, terminal_bench_4, a folder, a git URL, org/name, or a Harbor job config"
+    option("dataset", value="DATASET", nargs="?", help=kinds)
+    option("-t", "--task", value="GLOB", **_MANY, help="only tasks whose folder name matches")
+    option("-x", "--exclude", value="GLOB", **_MANY, help="leave out tasks that match")
+    option("--limit", value="N", type=int, help="only the first N tasks")
+    option("--dataset-path", value="PATH", help="a local copy of DATASET, to use in its place")
+    option("--repo", value="URL", help="the git repository that holds DATASET or its registry")
+    option("--registry-path", value="FILE", help="the registry.json that lists DATASET")
+    option("--registry-url", value="URL", help="the same, on a web server")
+    option("--allow-env", value="NAME", **_MANY, help="let tasks read this host variable")
+    option("--benchmark-params", **_JSON, help="sample_ids, tasks_dir, job_config, primary_metric")
+
+
+def _add_agent_options(parser: Parser) -> None:
+    option = _group(parser, "the agent")
     option("agent", value="AGENT", nargs="?", help="oracle, nop or bash")
     option("model", value="MODEL", nargs="?", help="the model's name, for bash")
-    option("-t", "--task", value="GLOB", **many, help="only tasks whose folder name matches")
-    option("-x", "--exclude", value="GLOB", **many, help="leave out tasks that match")
-    option("--limit", value="N", type=int, help="only the first N tasks")
+    option("--model-base-url", value="URL", help="the endpoint (MODEL_BASE_URL, OPENAI_BASE_URL)")
+    option("--model-api-key", value="KEY", help="its key (MODEL_API_KEY, OPENAI_API_KEY)")
+    option("--model-api-protocol", value="NAME", help="its protocol (openai-chat)")
+    option("--model-params", **_JSON, help="more fields for each request")
+    option("--reasoning-effort", value="LEVEL", help="such as low or high")
+    option("--max-turns", value="N", type=int, help="stop the agent after N replies")
+    option("--harness-params", **_JSON, help="max_turns")
 
-    group = run.add_argument_group("the job")
+
+def _add_job_options(parser: Parser) -> None:
+    option = _group(parser, "the job")
     option("-k", "--attempts", value="N", type=int, help="trials for each task (1)")
     option("-n", "--concurrency", value="N", type=int, help="trials at once (as many as fit)")
     option("--max-retries", value="N", type=int, help="further tries after an error of ours (2)")
     option("-o", "--jobs-dir", value="DIR", help="where jobs are written (jobs)")
     option("--job-name", value="NAME", help="the job's folder (the date and time)")
-    option("--config", value="FILE", help="read these settings from TOML; options win")
-    option("--dry-run", value=None, help="load and check everything, and start no sandbox")
+    option("--primary-metric", value="NAME", help="passed, or score for the mean reward (passed)")
 
-    group = run.add_argument_group("sandboxes")
-    option("--env", value="NAME", help="auto, native or docker (auto)")
+
+def _add_provider_options(parser: Parser) -> None:
+    option = _group(parser, "sandboxes")
+    option("--env", value="NAME", help="auto, native, docker or podman (auto)")
     option("--force-build", value=None, help="build the Dockerfile even if the task names an image")
-    option(
-        "--registry-mirror", value="URL", help="a mirror of Docker Hub (SEATRIAL_REGISTRY_MIRROR)"
-    )
+    option("--images", value="FILE", help="use the prebuilt images that this images.json lists")
+    option("--registry-mirror", value="URL", help="of Docker Hub (SEATRIAL_REGISTRY_MIRROR)")
     option("--ca-bundle", value="FILE", help="certificates to trust too (SEATRIAL_CA_BUNDLE)")
-    option("--allow-env", value="NAME", **many, help="let tasks read this host variable")
-    option("--sandbox-env", value="NAME=VALUE", **many, help="set a variable in every sandbox")
+    option("--sandbox-env", value="NAME=VALUE", **_MANY, help="set a variable in every sandbox")
+    option("--compose-override", value="FILE", help="a Compose file to merge over a task's")
+    option("--allow-host-privileges", value=None, help="let Compose files reach into the host")
+    policies = (
+        "MODE is public, no-network, allowlist or denylist; "
+        "PHASE is setup, agent, verifier-setup or verifier (all four)"
+    )
+    option("--network", value="[PHASE=]MODE[:HOST,...]", **_MANY, help=policies)
+    option("--env-params", **_JSON, help="resources, compose_override, evaluation_setup")
 
-    group = run.add_argument_group("the model")
-    option("--model-base-url", value="URL", help="the endpoint (MODEL_BASE_URL, OPENAI_BASE_URL)")
-    option("--model-api-key", value="KEY", help="its key (MODEL_API_KEY, OPENAI_API_KEY)")
-    option("--model-api-protocol", value="NAME", help="its protocol (openai-chat)")
-    option("--model-params", value="JSON", type=json_object, help="more fields for each request")
-    option("--reasoning-effort", value="LEVEL", help="such as low or high")
-    option("--max-turns", value="N", type=int, help="stop the agent after N replies")
 
-    group = run.add_argument_group("timeouts")
+def _add_limit_options(parser: Parser) -> None:
+    option = _group(parser, "resources")
+    option("--cpus", value="N", type=float, help="each sandbox's limit, instead of the task's")
+    option("--memory-mb", value="N", type=int, help="likewise")
+    option("--resource-multiplier", value="X", type=float, help="scale CPU and memory limits (1)")
+    option("--ignore-gpu-type", value=None, help="accept any model of GPU")
+
+    option = _group(parser, "timeouts")
     option("--timeout-multiplier", value="X", type=float, help="scale every timeout (1)")
     for phase in ("agent", "verifier", "build"):
         option(f"--{phase}-timeout", value="SECONDS", type=float, help="instead of the task's")
         option(f"--{phase}-timeout-multiplier", value="X", type=float, help="for this one alone")
+    option("--verifier-build-timeout", value="SECONDS", type=float, help="for a separate verifier")
+    option("--artifact-timeout", value="SECONDS", type=float, help="for each download (600)")
 
 
 def json_object(text: str) -> object:
@@ -88,3 +151,8 @@ def json_object(text: str) -> object:
         return json.loads(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"not JSON: {error}") from None
+
+
+SANDBOX_OPTIONS = (_add_provider_options, _add_limit_options)
+_MANY = {"action": "append"}
+_JSON = {"value": "JSON", "type": json_object}

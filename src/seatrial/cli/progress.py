@@ -1,5 +1,6 @@
 """Progress as plain lines, for a log."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -34,3 +35,11 @@ class PlainProgress:
 
     def close(self) -> None:
         pass
+
+
+def make_progress() -> PlainProgress:
+    if not sys.stderr.isatty():
+        return PlainProgress()
+    from seatrial.cli.live import LiveProgress
+
+    return LiveProgress()

@@ -63,11 +63,13 @@ def _score(summary: Summary) -> Iterator[str]:
     }
     yield f"Trials: {', '.join(f'{count} {name}' for name, count in counts.items() if count)}"
     scored = summary.passed + summary.failed + summary.suspect
-    if summary.score is None or summary.ci95 is None:
-        so_far = "" if summary.score_so_far is None else f"; {summary.score_so_far:.1%} so far"
+    shown = ("{:.1%}" if summary.primary_metric == "passed" else "{:.3f}").format
+    if summary.score is None:
+        so_far = "" if summary.score_so_far is None else f"; {shown(summary.score_so_far)} so far"
         yield f"Score: withheld, as {scored} of {summary.trials} trials were scored{so_far}"
         return
-    interval = "95% interval {:.1%} to {:.1%}".format(*summary.ci95)
-    yield f"Score: {summary.score:.1%} ({summary.passed}/{scored}), {interval}"
+    basis = f"{summary.passed}/{scored}" if summary.primary_metric == "passed" else "mean reward"
+    interval = f", 95% interval {' to '.join(map(shown, summary.ci95))}" if summary.ci95 else ""
+    yield f"Score: {shown(summary.score)} ({basis}){interval}"
     if len(summary.pass_at_k) > 1:
         yield ", ".join(f"pass@{k} {share:.1%}" for k, share in summary.pass_at_k.items())

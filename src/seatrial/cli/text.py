@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -14,3 +15,11 @@ def printable(text: str) -> str:
 def say(text: str) -> None:
     """Progress goes to standard error, and results to standard output."""
     print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_by_task(rows: Mapping[str, str]) -> None:
+    """A table of two columns, whose second may take several lines."""
+    width = max(map(len, rows), default=0)
+    for task, text in sorted(rows.items()):
+        for number, line in enumerate(text.splitlines()):
+            print(printable(f"{'' if number else task:{width}}  {line}"))

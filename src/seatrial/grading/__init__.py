@@ -1,15 +1,18 @@
 """Collect what the agent made, run the task's tests on it, and read the reward."""
 
-from seatrial.grading.collect import Artifacts, collect
+from seatrial.grading.collect import Artifacts
+from seatrial.grading.steps import combine, lets_continue
 from seatrial.grading.verdict import Issue, Outcome, Verdict
-from seatrial.grading.verify import verify_separately, verify_shared
+from seatrial.grading.verify import furnish_verifier, shared_view, verify
 
 __all__ = [
     "Artifacts",
     "Issue",
     "Outcome",
     "Verdict",
-    "collect",
-    "verify_separately",
-    "verify_shared",
+    "combine",
+    "furnish_verifier",
+    "lets_continue",
+    "shared_view",
+    "verify",
 ]

@@ -1,32 +1,58 @@
 """Collecting a task's artifacts from the agent's sandbox, and restoring them in a verifier's."""
 
+import asyncio
 import json
 import shlex
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
 
 from seatrial.errors import BrokenBashError, TransferError
 from seatrial.grading.verdict import Issue
-from seatrial.sandboxes import ROOT, Sandbox, transfer
+from seatrial.sandboxes import ROOT, Container, Sandbox, transfer
 from seatrial.sandboxes.archives import Snapshot
 from seatrial.sandboxes.startup import ARTIFACT_LOGS
-from seatrial.tasks import Artifact, CollectHook, Task
+from seatrial.tasks import Artifact, CollectHook, Step
 
 ARTIFACT_LIMIT = 16 * transfer.GIB
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 
 
-@dataclass
 class Artifacts:
-    snapshots: dict[PurePosixPath, Snapshot] = field(default_factory=dict)
-    issues: list[Issue] = field(default_factory=list)
+    """Saved in `folder`, and held for restoring until closed. `timeout` is for each download."""
+
+    def __init__(self, folder: Path, timeout: float | None) -> None:
+        self.issues: list[Issue] = []
+        self._folder, self._timeout = folder, timeout
+        self._snapshots: dict[PurePosixPath, Snapshot] = {}
+        self._manifest: list[dict[str, object]] = []
+        self._taken = [PurePosixPath(MANIFEST)]
+        self._held = AsyncExitStack()
+
+    async def collect(self, sandbox: Sandbox, step: Step, *, stop_main: bool) -> None:
+        """`main` first. `stop_main` then keeps the agent's processes from the sidecars' files."""
+        logs = ("main", PurePosixPath(ARTIFACT_LOGS))
+        names_logs = any((a.service, PurePosixPath(a.source)) == logs for a in step.artifacts)
+        declared = step.artifacts if names_logs else (Artifact(ARTIFACT_LOGS), *step.artifacts)
+        self._folder.mkdir()
+        for in_main in (True, False):
+            hooks = [hook for hook in step.verifier.collect if (hook.service == "main") == in_main]
+            artifacts = [each for each in declared if (each.service == "main") == in_main]
+            if stop_main and not in_main and (hooks or artifacts):
+                await sandbox.stop()
+            for hook in hooks:
+                if failure := await _run_hook(sandbox.service(hook.service), hook):
+                    self._warn("artifact_collect_failed", f"the hook `{hook.command}` {failure}")
+            for artifact in artifacts:
+                source = PurePosixPath(sandbox.spec.workdir, artifact.source)
+                found = await self._take(sandbox.service(artifact.service), source, artifact)
+                await self._save(found, artifact)
+        (self._folder / MANIFEST).write_text(json.dumps(self._manifest, indent=2))
 
     async def restore(self, sandbox: Sandbox) -> None:
         """Put each at its original path, in place of what the image has there."""
         steps = ["set -e; shopt -s dotglob"]
-        for path, found in self.snapshots.items():
+        for path, found in self._snapshots.items():
             folder = shlex.quote(str(path if found.is_folder else path.parent))
             steps.append(f"[[ -d {folder} ]] || {{ rm -f {folder}; mkdir -p {folder}; }}")
             if found.is_folder:
@@ -35,41 +61,51 @@ class Artifacts:
                 steps.append(f"chmod a+rwx {folder}")
         if failure := (await sandbox.exec("\n".join(steps), cwd="/", user=ROOT)).failure:
             raise TransferError(f"making room for the artifacts {failure}")
-        for path, found in self.snapshots.items():
+        for path, found in self._snapshots.items():
             await transfer.send(sandbox, partial(found.repack, target=str(path)))
 
+    async def close(self) -> None:
+        await self._held.aclose()
 
-async def collect(sandbox: Sandbox, task: Task, folder: Path, keep: AsyncExitStack) -> Artifacts:
-    """Run the hooks, then save the artifacts in `folder`. `keep` holds them for restoring."""
-    artifacts = Artifacts()
-    for hook in task.config.verifier.collect:
-        if failure := await _run_hook(sandbox, hook):
-            message = f"the hook `{hook.command}` {failure}"
-            artifacts.issues.append(Issue("warning", "artifact_collect_failed", message))
-    declared = task.config.artifacts
-    names_logs = any(
-        PurePosixPath(each.source) == PurePosixPath(ARTIFACT_LOGS) for each in declared
-    )
-    manifest, taken = [], [PurePosixPath(_MANIFEST)]
-    folder.mkdir()
-    for artifact in declared if names_logs else (Artifact(ARTIFACT_LOGS), *declared):
-        source = PurePosixPath(sandbox.spec.workdir, artifact.source)
-        destination = PurePosixPath(artifact.destination or artifact.source.lstrip("/"))
-        found = await _take(sandbox, source, artifact, artifacts, keep)
+    async def _take(
+        self, service: Container, source: PurePosixPath, artifact: Artifact
+    ) -> Snapshot | None:
+        copy = transfer.snapshot(
+            service, str(source), limit=ARTIFACT_LIMIT, exclude=artifact.exclude
+        )
+        try:
+            async with asyncio.timeout(self._timeout):
+                found = await self._held.enter_async_context(copy)
+        except TimeoutError:
+            cause = f"copying {source} took over {self._timeout:g} s; see --artifact-timeout"
+            raise TransferError(cause) from None
+        except transfer.Unavailable as reason:
+            self._warn("artifact_missing", str(reason))
+            return None
+        if found.omitted:
+            message = f"entries of {source} were left out; artifacts/{MANIFEST} lists them"
+            self._warn("artifact_incomplete", message)
+        if not found.members:
+            return None
+        self._snapshots.setdefault(source, found)
+        return found
+
+    async def _save(self, found: Snapshot | None, artifact: Artifact) -> None:
+        place = PurePosixPath(artifact.destination or artifact.source.lstrip("/"))
         if found is None:
             status = "failed"
-        elif any(destination.is_relative_to(t) or t.is_relative_to(destination) for t in taken):
+        elif any(place.is_relative_to(t) or t.is_relative_to(place) for t in self._taken):
             status = "skipped"  # On the host alone: a separate verifier still gets it.
         elif found.is_folder and len(found.members) == 1:
             status = "empty"
         else:
             status = "ok"
-            taken.append(destination)
-            await transfer.save(found, folder / destination)
-        manifest.append(
+            self._taken.append(place)
+            await transfer.save(found, self._folder / place)
+        self._manifest.append(
             {
                 "source": artifact.source,
-                "destination": f"artifacts/{destination}",
+                "destination": f"artifacts/{place}",
                 "type": "directory" if found and found.is_folder else "file",
                 "status": status,
                 "service": artifact.service,
@@ -77,35 +113,14 @@ async def collect(sandbox: Sandbox, task: Task, folder: Path, keep: AsyncExitSta
                 "omitted": found.omitted if found else {},
             }
         )
-    (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2))
-    return artifacts
+
+    def _warn(self, code: str, message: str) -> None:
+        self.issues.append(Issue("warning", code, message))
 
 
-async def _take(
-    sandbox: Sandbox,
-    source: PurePosixPath,
-    artifact: Artifact,
-    artifacts: Artifacts,
-    keep: AsyncExitStack,
-) -> Snapshot | None:
-    copy = transfer.snapshot(sandbox, str(source), limit=ARTIFACT_LIMIT, exclude=artifact.exclude)
+async def _run_hook(service: Container, hook: CollectHook) -> str | None:
     try:
-        found = await keep.enter_async_context(copy)
-    except transfer.Unavailable as reason:
-        artifacts.issues.append(Issue("warning", "artifact_missing", str(reason)))
-        return None
-    if found.omitted:
-        message = f"entries of {source} were left out; artifacts/{_MANIFEST} lists them"
-        artifacts.issues.append(Issue("warning", "artifact_incomplete", message))
-    if not found.members:
-        return None
-    artifacts.snapshots[source] = found
-    return found
-
-
-async def _run_hook(sandbox: Sandbox, hook: CollectHook) -> str | None:
-    try:
-        result = await sandbox.exec(hook.command, user=hook.user, timeout=hook.timeout_sec)
+        result = await service.exec(hook.command, user=hook.user, timeout=hook.timeout_sec)
     except BrokenBashError as error:
         return f"did not run: {error}"
     return result.failure

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from seatrial.errors import BrokenBashError, ImageError
+from seatrial.errors import ImageError
 from seatrial.grading.collect import Artifacts
 from seatrial.grading.reward import REWARD_FILES, read_reward
 from seatrial.grading.verdict import Issue, Outcome, Verdict
@@ -12,34 +12,21 @@ from seatrial.sandboxes import Sandbox, transfer
 from seatrial.sandboxes.output import CappedOutput
 from seatrial.sandboxes.scripts import script_command
 from seatrial.sandboxes.startup import VERIFIER_LOGS
-from seatrial.tasks import Task
+from seatrial.tasks import Step, Task
 
 TESTS = "/tests"
 OUTPUT = "test-stdout.txt"
 TEXT_LIMIT = 256 * 1024
 
 
-async def verify_shared(
-    sandbox: Sandbox, task: Task, folder: Path, timeout: float | None
-) -> Verdict:
-    """`folder` gets the verifier's files."""
-    view = await sandbox.verifier_view([TESTS, VERIFIER_LOGS])
-    try:
-        await _upload_tests(view, task)
-        return await _verify(view, task, folder, timeout)
-    except BrokenBashError as error:
-        # It ran before the agent did. An `error` would give the agent another try.
-        return Verdict("failed", 0.0, [Issue("warning", "sandbox_broken", str(error))])
-    finally:
-        await view.close()
+async def shared_view(sandbox: Sandbox) -> Sandbox:
+    return await sandbox.verifier_view([TESTS, VERIFIER_LOGS])
 
 
-async def verify_separately(
-    sandbox: Sandbox, task: Task, artifacts: Artifacts, folder: Path, timeout: float | None
-) -> Verdict:
+async def furnish_verifier(sandbox: Sandbox, step: Step, artifacts: Artifacts) -> None:
     """`sandbox` is a fresh one, which the agent never saw."""
-    if not task.uploads_tests:
-        check = await sandbox.exec(f"[[ -f {TESTS}/test.sh ]]", user=task.config.verifier.user)
+    if not step.tests:
+        check = await sandbox.exec(f"[[ -f {TESTS}/test.sh ]]", user=step.verifier.user)
         if check.exit_code:
             raise ImageError(
                 f"the verifier's image has no {TESTS}/test.sh; its Dockerfile must copy it"
@@ -47,20 +34,16 @@ async def verify_separately(
     await artifacts.restore(sandbox)
     # After the artifacts, which may lie over these.
     await transfer.reset_folders(sandbox, [VERIFIER_LOGS])
-    if task.uploads_tests:
-        await _upload_tests(sandbox, task)
-    return await _verify(sandbox, task, folder, timeout)
 
 
-async def _upload_tests(sandbox: Sandbox, task: Task) -> None:
-    await transfer.upload(sandbox, task.path / "tests", TESTS, only=task.files("tests"))
-
-
-async def _verify(sandbox: Sandbox, task: Task, folder: Path, timeout: float | None) -> Verdict:
+async def verify(sandbox: Sandbox, task: Task, step: Step, folder: Path) -> Verdict:
+    """`folder` gets the verifier's files."""
+    for tests in step.tests:
+        await transfer.upload(sandbox, tests, TESTS, only=task.files(tests))
     # To a file, where some tests read it back.
     command = f"exec >{VERIFIER_LOGS}/{OUTPUT} 2>&1\n{script_command(f'{TESTS}/test.sh')}"
-    user = task.config.verifier.user
-    result = await sandbox.exec(command, env=task.verifier_env, user=user, timeout=timeout)
+    user, timeout = step.verifier.user, step.verifier.timeout_sec
+    result = await sandbox.exec(command, env=step.verifier_env, user=user, timeout=timeout)
     issues = await _download(sandbox, folder)
     outputs = {n: _read(folder / n) for n in (OUTPUT, *REWARD_FILES) if os.path.isfile(folder / n)}
     if result.timed_out:

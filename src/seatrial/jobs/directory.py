@@ -15,20 +15,21 @@ from seatrial.errors import UsageError
 from seatrial.grading import Verdict
 from seatrial.jobs.documents import FORMAT_VERSION, Document, Documents
 from seatrial.jobs.results import Report, TrialResult, make_report
-from seatrial.jobs.settings import Settings
+from seatrial.jobs.settings import Metric, Settings
 from seatrial.jobs.trial import Trial
 from seatrial.models import Usage
-from seatrial.tasks import Task
+from seatrial.tasks import Dataset, Task
 
 T = TypeVar("T")
 
 
 class JobDirectory:
-    def __init__(self, settings: Settings, tasks: list[Task]) -> None:
+    def __init__(self, settings: Settings, dataset: Dataset, tasks: list[Task]) -> None:
         self.path = _claim(Path(settings.jobs_dir).expanduser(), settings.job_name)
         self._running = self.path / ".running"
-        self._documents = Documents(settings, tasks, self.path)
+        self._documents = Documents(settings, dataset, tasks, self.path)
         self._planned = len(tasks) * settings.attempts
+        self._metric = settings.primary_metric
         self._results: list[TrialResult] = []
         self._usage = Usage()
         _write(self.path / "config.json", self._documents.job_config())
@@ -36,7 +37,7 @@ class JobDirectory:
         self._write_result(finished=False)
 
     def report(self) -> Report:
-        return make_report(self._results, self._planned)
+        return make_report(self._results, self._planned, self._metric)
 
     def new_folder(self, task: Task, attempt: int, retry: int) -> Path:
         """Where a trial writes until it ends."""
@@ -50,6 +51,9 @@ class JobDirectory:
         _write(trial.folder / "config.json", result["config"])
         _write(trial.folder / "lock.json", self._documents.trial_lock(trial.task))
         _write(trial.folder / "result.json", result)
+        logs = {name: each.network_log for name, each in trial.leases.items() if each.network_log}
+        if logs:
+            _write(trial.folder / "network.json", logs)
 
     def publish(self, trial: Trial, verdict: Verdict) -> TrialResult:
         """Make this try the trial's result. Earlier ones stay in its `retries` folder."""
@@ -86,6 +90,7 @@ class JobDirectory:
 class _StoredJob(msgspec.Struct):
     n_total_trials: int
     format_version: int | None = None
+    primary_metric: Metric = "passed"
 
 
 class _StoredTrial(TrialResult, frozen=True):
@@ -105,7 +110,7 @@ def read_report(path: Path) -> Report:
         msgspec.structs.replace(_read(file, _StoredTrial), path=str(file.parent))
         for file in path.glob("*/result.json")
     ]
-    return make_report([*trials], job.n_total_trials)
+    return make_report([*trials], job.n_total_trials, job.primary_metric)
 
 
 def _read(path: Path, kind: type[T]) -> T:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections import defaultdict
+from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,21 @@ from seatrial import __version__
 from seatrial.grading import Verdict
 from seatrial.jobs.results import Report
 from seatrial.jobs.settings import Settings
+from seatrial.jobs.steps import StepRun, Timings
 from seatrial.jobs.trial import Trial
 from seatrial.models import Usage
-from seatrial.tasks import Task
+from seatrial.sandboxes import Measured
+from seatrial.tasks import Dataset, Environment, Task
 
 FORMAT_VERSION = 1
 Document = dict[str, Any]
 
 
 class Documents:
-    def __init__(self, settings: Settings, tasks: list[Task], path: Path) -> None:
+    def __init__(self, settings: Settings, dataset: Dataset, tasks: list[Task], path: Path) -> None:
         self._settings, self._tasks, self._path = settings, tasks, path.absolute()
         self._id, self._started = uuid.uuid4(), datetime.now(UTC)
-        self._source = tasks[0].path.parent.name
+        self._dataset, self._source, self._origins = dataset, dataset.name, dataset.origins
         self._agent = {"name": settings.agent, "model_name": settings.model}
         self._concurrency = {"n_concurrent_trials": settings.concurrency or 1}
 
@@ -33,10 +36,18 @@ class Documents:
             "n_attempts": self._settings.attempts,
             "timeout_multiplier": self._settings.timeout_multiplier,
             "agents": [self._agent],
-            "tasks": [{"path": str(task.path), "source": self._source} for task in self._tasks],
+            "tasks": [self._task_config(task) for task in self._tasks],
             **self._concurrency,
             "format_version": FORMAT_VERSION,
-            "seatrial": {"version": __version__, "settings": self._settings.for_the_record()},
+            "seatrial": {
+                "version": __version__,
+                "settings": self._settings.for_the_record(),
+                "dataset": {k: getattr(self._dataset, k) for k in ("name", "pinned", "revision")},
+                "tasks": {
+                    task.id: {"origin": self._origins[task.id], "digest": task.digest}
+                    for task in self._tasks
+                },
+            },
         }
 
     def job_lock(self) -> Document:
@@ -77,12 +88,13 @@ class Documents:
                 **_tokens(usage),
             },
             "format_version": FORMAT_VERSION,
+            "primary_metric": summary.primary_metric,
             "summary": summary,
         }
 
     def trial_config(self, trial: Trial) -> Document:
         return {
-            "task": {"path": str(trial.task.path), "source": self._source},
+            "task": self._task_config(trial.task),
             "trial_name": trial.name,
             "trials_dir": str(self._path),
             "job_id": self._id,
@@ -91,9 +103,11 @@ class Documents:
         }
 
     def trial_lock(self, task: Task) -> Document:
+        origin = self._origins[task.id]
+        kind = "git" if "git_url" in origin else "package" if "org" in origin else "local"
         return {
             "schema_version": 2,
-            "task": {"name": task.name, "type": "local", "digest": task.digest},
+            "task": {**origin, "name": task.name, "type": kind, "digest": task.digest},
             "agent": self._agent,
             "environment": {},
             "verifier": {"environment_mode": _mode(task)},
@@ -102,13 +116,15 @@ class Documents:
 
     def trial_result(self, trial: Trial, verdict: Verdict) -> Document:
         task, model = trial.task, self._settings.model
+        last = trial.steps[-1] if trial.steps else StepRun(task.steps[0], 0, trial.folder)
+        isolations = {run.verifier_isolated for run in trial.steps} - {None}
         times = [time for span in trial.timings.values() for time in span]
         return {
             "id": uuid.uuid4(),
             "task_name": task.name,
             "trial_name": trial.name,
             "trial_uri": (self._path / trial.name).as_uri(),
-            "task_id": {"path": str(task.path)},
+            "task_id": self._origins[task.id],
             "source": self._source,
             "task_checksum": task.digest.removeprefix("sha256:"),
             "config": self.trial_config(trial),
@@ -118,33 +134,78 @@ class Documents:
                 "model_info": {"name": model} if model else None,
             },
             "agent_result": _tokens(trial.usage),
-            # One key, so that Harbor's mean is ours whatever else the verifier wrote.
-            "verifier_result": None if trial.failure else {"rewards": {"reward": verdict.reward}},
+            "verifier_result": _harbor_reward(verdict),
             "verifier_environment_mode": _mode(task),
             "exception_info": _exception(trial.failure, verdict) if trial.failure else None,
             "started_at": min(times),
             "finished_at": max(times),
-            **{
-                phase: {"started_at": start, "finished_at": end}
-                for phase, (start, end) in trial.timings.items()
-            },
+            **_spans(trial.timings),
+            "step_results": [_step_result(trial, run) for run in trial.steps if run.step.name]
+            or None,
             "format_version": FORMAT_VERSION,
             "task": task.id,
             "attempt": trial.attempt,
-            "outcome": verdict.outcome,
             "correct": verdict.outcome == "passed",
-            "reward": verdict.reward,
-            "metrics": verdict.metrics,
+            **_verdict(verdict),
             "issues": [*trial.issues, *verdict.issues],
-            "stop_reason": trial.stop_reason,
+            "stop_reason": last.stop_reason,
             "env": trial.env,
-            "verifier_isolated": trial.verifier_isolated,
-            "resources": {
-                key: getattr(task.environment.config, key)
-                for key in ("cpus", "memory_mb", "storage_mb")
-            },
-            "extra": {"eval_raw_data": {"rewards": verdict.rewards, "outputs": verdict.outputs}},
+            "verifier_isolated": all(isolations) if isolations else None,
+            "gpus": trial.gpus,
+            **_resources(trial, last),
         }
+
+    def _task_config(self, task: Task) -> Document:
+        origin = dict(self._origins[task.id])
+        if org := origin.pop("org", None):
+            origin["name"] = f"{org}/{origin['name']}"
+        return {**origin, "source": self._source}
+
+
+def _step_result(trial: Trial, run: StepRun) -> Document:
+    verdict = run.verdict or Verdict("error", None)
+    return {
+        "step_name": run.step.name,
+        "agent_result": _tokens(run.usage),
+        "verifier_result": _harbor_reward(verdict),
+        **_spans(run.timings),
+        **_verdict(verdict),
+        "issues": [*run.issues, *verdict.issues],
+        "stop_reason": run.stop_reason,
+        **_resources(trial, run),
+    }
+
+
+def _harbor_reward(verdict: Verdict) -> Document | None:
+    """One key, so that Harbor's mean is ours whatever else the verifier wrote."""
+    return None if verdict.reward is None else {"rewards": {"reward": verdict.reward}}
+
+
+def _verdict(verdict: Verdict) -> Document:
+    return {
+        "outcome": verdict.outcome,
+        "reward": verdict.reward,
+        "metrics": verdict.metrics,
+        "extra": {"eval_raw_data": {"rewards": verdict.rewards, "outputs": verdict.outputs}},
+    }
+
+
+def _spans(timings: Timings) -> Document:
+    return {phase: {"started_at": a, "finished_at": b} for phase, (a, b) in timings.items()}
+
+
+def _resources(trial: Trial, run: StepRun) -> Document:
+    def figures(environment: Environment, measured: Measured | None) -> Document:
+        keys = ("cpus", "memory_mb", "storage_mb", "gpus")
+        limits = {key: getattr(environment.config, key) for key in keys}
+        return limits | asdict(measured or Measured())
+
+    agents = trial.task.environment
+    verifiers = run.step.verifier_environment or agents
+    return {
+        "resources": figures(agents, run.measured.get("agent")),
+        "verifier_resources": figures(verifiers, run.measured.get("verifier")),
+    }
 
 
 def _mode(task: Task) -> str:

@@ -2,22 +2,24 @@
 
 import asyncio
 import random
+import textwrap
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from typing import Protocol
 
 from seatrial.agents import Agent
-from seatrial.errors import ModelAccessError, TaskError, UsageError
+from seatrial.errors import ModelAccessError, UsageError
 from seatrial.jobs.agents import agent_factory
 from seatrial.jobs.directory import JobDirectory
 from seatrial.jobs.results import Report, TrialResult
-from seatrial.jobs.scheduler import Scheduler
+from seatrial.jobs.scheduler import Demand, Scheduler, Slot, demand_of
+from seatrial.jobs.selection import Selection
 from seatrial.jobs.settings import Settings
 from seatrial.jobs.trial import Trial
-from seatrial.sandboxes import PROVIDER_NAMES, Provider, Providers
-from seatrial.sandboxes.base import Capacity
-from seatrial.tasks import Task, load_tasks, unsupported
+from seatrial.sandboxes import PROVIDER_NAMES, Gpu, Provider, Providers
+from seatrial.tasks import Task
 
 _FIRST_RETRY_SEC, _LONGEST_RETRY_SEC = 1, 60
 
@@ -37,91 +39,84 @@ class _Stopped(Exception):
 
 
 class Job:
-    """Entering it finds all bad input, and starts no sandbox."""
+    """Entering it finds all bad input, and starts no sandbox. It runs the tasks that it can."""
 
-    def __init__(self, settings: Settings, observer: Observer) -> None:
-        self._settings, self._observer = settings, observer
+    def __init__(self, settings: Settings, selection: Selection, observer: Observer) -> None:
+        self._settings, self._selection, self._observer = settings, selection, observer
         self._resources = AsyncExitStack()
         self._agents: dict[str, Agent] = {}
+        self.tasks: list[Task] = []
         self.chosen: dict[str, Provider] = {}
+        self.refused = dict(selection.broken)
 
     async def __aenter__(self) -> "Job":
         settings = self._settings
         if settings.env not in ("auto", *PROVIDER_NAMES):
-            raise UsageError(f"--env: this version has auto, {' and '.join(PROVIDER_NAMES)}")
+            raise UsageError(f"--env: this version has auto, {', '.join(PROVIDER_NAMES)}")
         async with AsyncExitStack() as resources:
-            self._load(resources)
+            make_agent = agent_factory(settings, resources)
             providers = Providers(settings.env, settings.sandbox_options(self._observer.notify))
             self._providers = await resources.enter_async_context(providers)
-            await self._choose_providers()
+            for task in self._selection.tasks:
+                try:
+                    self._agents[task.id] = make_agent(task)
+                    task.digest  # noqa: B018 - reads every file, so an unreadable one is found now
+                    self.chosen[task.id] = await providers.choose(task)
+                    self.tasks.append(task)
+                except UsageError as reasons:
+                    self.refused[task.id] = textwrap.dedent(str(reasons))
             self._resources = resources.pop_all()
         return self
 
     async def __aexit__(self, *failure: object) -> None:
         await self._resources.aclose()
 
+    def require_all_runnable(self) -> None:
+        groups = defaultdict(list)
+        for task, why in sorted(self.refused.items()):
+            groups[textwrap.indent(why, "  ")].append(task)
+        if lines := [f"cannot run {', '.join(ids)}:\n{why}" for why, ids in groups.items()]:
+            remedy = ["To run the rest, leave these out with -x."] if self.tasks else []
+            raise UsageError("\n".join(lines + remedy))
+
     async def run(self) -> Report:
-        capacities = [provider.capacity for provider in set(self.chosen.values())]
-        capacity = Capacity(min(c.cpus for c in capacities), min(c.memory_mb for c in capacities))
-        scheduler = Scheduler(capacity, self._settings.concurrency)
+        settings, scheduler, freed = self._settings, self._scheduler(), asyncio.Event()
 
-        async def run_in_slot(task: Task, attempt: int) -> None:
-            await self._run_trial(task, attempt, directory)
-            scheduler.release(task)
+        async def run_in(slot: Slot[tuple[Task, int]]) -> None:
+            await self._run_trial(*slot.trial, slot.gpus, directory)
+            scheduler.release(slot)
+            freed.set()
 
-        with closing(JobDirectory(self._settings, self.tasks)) as directory:
-            self._observer.job_started(directory.path, len(self.tasks) * self._settings.attempts)
+        with closing(JobDirectory(settings, self._selection.dataset, self.tasks)) as directory:
+            self._observer.job_started(directory.path, len(self.tasks) * settings.attempts)
             try:
                 async with asyncio.TaskGroup() as trials:
-                    for attempt in range(1, self._settings.attempts + 1):
-                        for task in self.tasks:
-                            await scheduler.admit(task)
-                            trials.create_task(run_in_slot(task, attempt))
+                    while scheduler.has_waiting:
+                        if slot := scheduler.admit():
+                            trials.create_task(run_in(slot))
+                        else:
+                            freed.clear()
+                            await freed.wait()
             except* _Stopped:
                 self._observer.notify("Stopped: every other trial would fail in the same way")
             return directory.report()
 
-    def _load(self, resources: AsyncExitStack) -> None:
-        settings = self._settings
-        make_agent = agent_factory(settings, resources)
-        self.tasks = load_tasks(
-            settings.dataset,
-            include=settings.task,
-            exclude=settings.exclude,
-            limit=settings.limit,
-            allowed_env=settings.allow_env,
-        )
-        problems = []
-        for task in self.tasks:
-            for warning in task.warnings:
-                self._observer.notify(f"warning: {warning}")
-            try:
-                if reasons := unsupported(task):
-                    raise TaskError("\n".join(reasons))
-                self._agents[task.id] = make_agent(task)
-                task.digest  # noqa: B018 - reads every file, so an unreadable one is found now
-            except TaskError as error:
-                problems.append(str(error))
-        if problems:
-            raise TaskError("\n".join([*problems, "To run the rest, leave these out with -x."]))
+    def _scheduler(self) -> Scheduler[tuple[Task, int]]:
+        capacities = [provider.capacity for provider in set(self.chosen.values())]
+        room = Demand(min(c.cpus for c in capacities), min(c.memory_mb for c in capacities))
+        demands = [(task, demand_of(task, self.chosen[task.id])) for task in self.tasks]
+        attempts = range(1, self._settings.attempts + 1)
+        trials = (((task, attempt), demand) for attempt in attempts for task, demand in demands)
+        return Scheduler(trials, room, self._settings.concurrency)
 
-    async def _choose_providers(self) -> None:
-        refused = defaultdict(list)
-        for task in self.tasks:
-            try:
-                self.chosen[task.id] = await self._providers.choose(task)
-            except UsageError as reasons:
-                refused[str(reasons)].append(task.id)
-        if refused:
-            groups = (f"cannot run {', '.join(ids)} here:\n{why}" for why, ids in refused.items())
-            raise UsageError("\n".join(groups))
-
-    async def _run_trial(self, task: Task, attempt: int, directory: JobDirectory) -> None:
+    async def _run_trial(
+        self, task: Task, attempt: int, gpus: Sequence[Gpu], directory: JobDirectory
+    ) -> None:
         settings, observer = self._settings, self._observer
         for retry in range(settings.max_retries + 1):
             folder = directory.new_folder(task, attempt, retry)
             trial = Trial(
-                task, attempt, self._agents[task.id], settings, folder, observer.trial_moved
+                task, attempt, self._agents[task.id], settings, gpus, folder, observer.trial_moved
             )
             verdict = await trial.run(self._providers)
             directory.record(trial, verdict)

@@ -7,6 +7,7 @@ from statistics import mean
 from msgspec import Struct
 
 from seatrial.grading.verdict import Issue, Outcome
+from seatrial.jobs.settings import Metric
 
 _Z_95 = 1.959964
 
@@ -35,6 +36,8 @@ class Summary(Struct, frozen=True):
     ci95: tuple[float, float] | None
     mean_reward: float | None
     pass_at_k: dict[int, float]
+    primary_metric: Metric
+    """What the score and its interval measure: the share that passed, or the mean reward."""
 
 
 class Report(Struct, frozen=True):
@@ -42,13 +45,16 @@ class Report(Struct, frozen=True):
     trials: list[TrialResult]
 
 
-def make_report(trials: list[TrialResult], planned: int) -> Report:
+def make_report(trials: list[TrialResult], planned: int, metric: Metric = "passed") -> Report:
     counts = Counter(trial.outcome for trial in trials)
     scored = [trial for trial in trials if trial.outcome != "error"]
     by_task = defaultdict(list)
     for trial in scored:
         by_task[trial.task].append(trial.outcome == "passed")
-    so_far = counts["passed"] / len(scored) if scored else None
+    mean_reward = mean(trial.reward or 0.0 for trial in scored) if scored else None
+    so_far = counts["passed"] / len(scored) if scored and metric == "passed" else mean_reward
+    # The interval holds for any mean of values from 0 to 1, since none varies more than a share.
+    is_bounded = metric == "passed" or all(0 <= (trial.reward or 0) <= 1 for trial in scored)
     attempts = min(map(len, by_task.values()), default=0)
     summary = Summary(
         trials=planned,
@@ -59,13 +65,14 @@ def make_report(trials: list[TrialResult], planned: int) -> Report:
         missing=planned - len(trials),
         score=so_far if len(scored) == planned else None,
         score_so_far=so_far,
-        ci95=None if so_far is None else _wilson(so_far, len(by_task)),
-        mean_reward=mean(trial.reward or 0.0 for trial in scored) if scored else None,
+        ci95=_wilson(so_far, len(by_task)) if so_far is not None and is_bounded else None,
+        mean_reward=mean_reward,
         pass_at_k={
             k: mean(_pass_at(k, passes) for passes in by_task.values())
             for k in range(1, attempts + 1)
             if k <= 5 or k in (10, attempts) or k.bit_count() == 1
         },
+        primary_metric=metric,
     )
     return Report(summary, sorted(trials, key=lambda trial: (trial.task, trial.attempt)))
 

@@ -1,5 +1,6 @@
 """A job's settings. The names are those of the command line's options and of `--config` keys."""
 
+import os
 import re
 import ssl
 from collections.abc import Callable, Mapping
@@ -11,17 +12,24 @@ from msgspec import Meta
 
 from seatrial.errors import UsageError
 from seatrial.sandboxes import SandboxOptions, TimeLimit
+from seatrial.tasks.urls import without_credentials
 
 AtLeastOne = Annotated[int, Meta(ge=1)]
 Positive = Annotated[float, Meta(gt=0, le=10**9)]
-Phase = Literal["agent", "verifier", "build"]
+Phase = Literal["agent", "verifier"]
+Metric = Literal["passed", "score"]
+_ARTIFACT_TIMEOUT_SEC = 600
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     dataset: str
-    agent: str
+    agent: str = ""
     model: str | None = None
 
+    dataset_path: str | None = None
+    repo: str | None = None
+    registry_path: str | None = None
+    registry_url: str | None = None
     task: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     limit: AtLeastOne | None = None
@@ -30,6 +38,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_retries: Annotated[int, Meta(ge=0)] = 2
     jobs_dir: str = "jobs"
     job_name: str | None = None
+    primary_metric: Metric = "passed"
 
     env: str = "auto"
     force_build: bool = False
@@ -37,6 +46,15 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ca_bundle: str | None = None
     allow_env: tuple[str, ...] = ()
     sandbox_env: tuple[str, ...] = ()
+    images: str | None = None
+    compose_override: str | None = None
+    allow_host_privileges: bool = False
+    network: tuple[str, ...] = ()
+
+    cpus: Positive | None = None
+    memory_mb: Annotated[int, Meta(ge=1, le=10**12)] | None = None
+    resource_multiplier: Positive = 1.0
+    ignore_gpu_type: bool = False
 
     model_base_url: str | None = None
     model_api_key: str | None = None
@@ -52,6 +70,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     agent_timeout: Positive | None = None
     verifier_timeout: Positive | None = None
     build_timeout: Positive | None = None
+    verifier_build_timeout: Positive | None = None
+    artifact_timeout: Positive | None = None
 
     def __repr__(self) -> str:
         return f"Settings({self.for_the_record()})"
@@ -59,6 +79,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def time_limit(self, phase: Phase) -> TimeLimit:
         multiplier = getattr(self, f"{phase}_timeout_multiplier") or self.timeout_multiplier
         return TimeLimit(multiplier, getattr(self, f"{phase}_timeout"))
+
+    @property
+    def artifact_limit(self) -> float:
+        return (self.artifact_timeout or _ARTIFACT_TIMEOUT_SEC) * self.timeout_multiplier
 
     @property
     def ca_bundle_path(self) -> Path | None:
@@ -73,9 +97,14 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         options = SandboxOptions(
             registry_mirror=mirror,
             force_build=self.force_build,
-            build_time=self.time_limit("build"),
+            build_time=TimeLimit(self.build_timeout_multiplier or self.timeout_multiplier),
             ca_bundle=self.ca_bundle_path,
             env=dict(pair.partition("=")[::2] for pair in self.sandbox_env),
+            host_env={name: os.environ[name] for name in self.allow_env if name in os.environ},
+            allow_host_privileges=self.allow_host_privileges,
+            compose_override=_file("--compose-override", self.compose_override),
+            ignore_gpu_type=self.ignore_gpu_type,
+            prebuilt=_file("--images", self.images),
             notify=notify,
         )
         if bundle := options.ca_bundle:
@@ -90,8 +119,16 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         values = msgspec.structs.asdict(self)
         del values["model_api_key"]
         values["sandbox_env"] = [pair.partition("=")[0] for pair in self.sandbox_env]
-        values["model_base_url"] = self.model_base_url and self.model_base_url.partition("?")[0]
+        for key in ("dataset", "repo", "registry_url", "model_base_url"):
+            values[key] = values[key] and without_credentials(values[key])
         return values
+
+
+def _file(option: str, name: str | None) -> Path | None:
+    path = Path(name).expanduser().absolute() if name else None
+    if path and not path.is_file():
+        raise UsageError(f"{option}: there is no file {path}")
+    return path
 
 
 def make_settings(values: Mapping[str, object]) -> Settings:

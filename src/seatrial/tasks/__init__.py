@@ -11,7 +11,7 @@ from seatrial.tasks.config import (
     NetworkMode,
     Package,
     SolutionConfig,
-    Step,
+    StepConfig,
     TaskConfig,
     Tpu,
     VerifierConfig,
@@ -20,11 +20,12 @@ from seatrial.tasks.dataset import (
     STARTER_DIR,
     Dataset,
     default_cache_dir,
+    load_each,
     load_tasks,
     resolve_dataset,
 )
 from seatrial.tasks.support import unsupported, unsupported_by_model_agents
-from seatrial.tasks.task import Environment, Policy, Task
+from seatrial.tasks.task import Environment, Policy, Step, Task
 
 __all__ = [
     "STARTER_DIR",
@@ -42,11 +43,13 @@ __all__ = [
     "Policy",
     "SolutionConfig",
     "Step",
+    "StepConfig",
     "Task",
     "TaskConfig",
     "Tpu",
     "VerifierConfig",
     "default_cache_dir",
+    "load_each",
     "load_tasks",
     "resolve_dataset",
     "unsupported",

@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr
 
 from seatrial.tasks.source import Key
 
-NetworkMode = Literal["public", "no-network", "allowlist"]
+NetworkMode = Literal["public", "no-network", "allowlist", "denylist"]
 # The upper bounds keep out `inf`, and numbers that overflow a timer or a cgroup limit.
 Positive = Annotated[float, Meta(gt=0, le=10**9)]
 Delay = Annotated[float, Meta(ge=0, le=10**9)]
@@ -46,25 +46,27 @@ class Table(Struct, frozen=True):
 class NetworkPolicy(Table, frozen=True):
     network_mode: NetworkMode | None = None
     allowed_hosts: tuple[str, ...] = ()
+    denied_hosts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.allowed_hosts:
-            cause = 'needs network_mode = "allowlist" in the same table'
-            require(self.network_mode == "allowlist", cause, "allowed_hosts")
-            hosts = tuple(_host(host, index) for index, host in enumerate(self.allowed_hosts))
-            force_setattr(self, "allowed_hosts", hosts)
+        for key, mode in (("allowed_hosts", "allowlist"), ("denied_hosts", "denylist")):
+            if entries := getattr(self, key):
+                cause = f'needs network_mode = "{mode}" in the same table'
+                require(self.network_mode == mode, cause, key)
+                hosts = tuple(_host(host, key, index) for index, host in enumerate(entries))
+                force_setattr(self, key, hosts)
 
 
-def _host(entry: str, index: int) -> str:
+def _host(entry: str, *key: str | int) -> str:
     host = entry.strip().lower().rstrip(".")
     if re.fullmatch(rf"(\*\.(?![\d.]+$))?{_LABEL}(\.{_LABEL})*", host):
         return host
     cause = f"{entry!r} is not a host name, *.suffix, IP address or CIDR range"
-    require("%" not in host, cause, "allowed_hosts", index)
+    require("%" not in host, cause, *key)
     try:
         return str(ip_network(host) if "/" in host else ip_address(host))
     except ValueError:
-        raise BadValue(cause, "allowed_hosts", index) from None
+        raise BadValue(cause, *key) from None
 
 
 def _check_service(table: "Artifact | CollectHook") -> None:
@@ -199,7 +201,7 @@ class SolutionConfig(Table, frozen=True):
     env: dict[str, str] = {}
 
 
-class Step(Table, frozen=True):
+class StepConfig(Table, frozen=True):
     name: str
     agent: AgentConfig = field(default_factory=AgentConfig)
     verifier: VerifierConfig = field(default_factory=VerifierConfig)
@@ -222,7 +224,7 @@ class TaskConfig(Table, frozen=True):
     solution: SolutionConfig = field(default_factory=SolutionConfig)
     environment: EnvironmentConfig = field(default_factory=EnvironmentConfig)
     artifacts: tuple[Artifact, ...] = ()
-    steps: tuple[Step, ...] = ()
+    steps: tuple[StepConfig, ...] = ()
     multi_step_reward_strategy: Literal["mean", "final"] = "mean"
 
     def __post_init__(self) -> None:

@@ -13,6 +13,7 @@ from seatrial.tasks.source import problem, reading
 from seatrial.tasks.task import Task
 
 STARTER_DIR = Path(__file__).resolve().parent.parent / "starter"
+GRADED_SEPARATELY = {"terminal_bench_4"}
 _TASK_PARTS = ("task.toml", "instruction.md", "tests", "environment", "solution", "steps")
 
 
@@ -96,25 +97,38 @@ def load_tasks(
 
     `include` and `exclude` are globs over task ids. One `TaskError` names every broken task.
     """
-    if limit is not None and limit < 1:
-        raise UsageError(f"the task limit must be at least 1, not {limit}")
     if not isinstance(dataset, Dataset):
         dataset = resolve_dataset(dataset)
+    tasks, broken = load_each(dataset, include, exclude, limit, allowed_env)
+    if broken:
+        raise TaskError("\n".join(broken.values()))
+    return tasks
+
+
+def load_each(
+    dataset: Dataset,
+    include: Sequence[str],
+    exclude: Sequence[str],
+    limit: int | None,
+    allowed_env: Collection[str],
+) -> tuple[list[Task], dict[str, str]]:
+    """The selected tasks that load, and by id what is wrong with the others."""
+    if limit is not None and limit < 1:
+        raise UsageError(f"the task limit must be at least 1, not {limit}")
     folders = [folder for _, folder in sorted(dataset.folders.items())]
-    tasks, broken = [], []
+    tasks, broken = [], {}
     for folder in _select(folders, include, exclude)[:limit]:
         try:
             with reading(folder):
                 _reject_group(folder)
-                tasks.append(task := load_task(folder, frozenset(allowed_env)))
-            if dataset.graded_separately and task.verifier_environment is None:
+                task = load_task(folder, frozenset(allowed_env))
+            if dataset.graded_separately and not all(s.verifier_environment for s in task.steps):
                 cause = f'must be "separate" in {dataset.name}'
                 raise TaskError(task.toml.problem(("verifier", "environment_mode"), cause))
+            tasks.append(task)
         except TaskError as error:
-            broken.append(str(error))
-    if broken:
-        raise TaskError("\n".join(broken))
-    return tasks
+            broken[folder.name] = str(error)
+    return tasks, broken
 
 
 def local_dataset(path: str | Path) -> Dataset:

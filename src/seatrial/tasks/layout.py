@@ -9,6 +9,7 @@ from seatrial.tasks.source import problem
 
 DOCKERFILE = "Dockerfile"
 COMPOSE_FILE = "docker-compose.yaml"
+_SCRIPTS = ("tests/test.sh", "solution/solve.sh")
 
 
 def has_recipe(folder: Path) -> bool:
@@ -43,8 +44,6 @@ def layout_problems(files: TaskFiles, config: TaskConfig) -> Iterator[str]:
 
     stages = [(root / "steps" / step.name, step.verifier) for step in config.steps]
     for folder, verifier in stages or [(root, config.verifier)]:
-        if config.steps and not (folder / "instruction.md").is_file():
-            yield problem(folder / "instruction.md", "file is missing")
         separate = (verifier.environment_mode or config.verifier.environment_mode) == "separate"
         if separate and (
             has_own_image(verifier, folder / "tests")
@@ -65,9 +64,7 @@ def layout_problems(files: TaskFiles, config: TaskConfig) -> Iterator[str]:
 
 def script_problems(root: Path, config: TaskConfig) -> Iterator[str]:
     for folder in (root, *(root / "steps" / step.name for step in config.steps)):
-        for script in filter(
-            Path.is_file, (folder / "tests/test.sh", folder / "solution/solve.sh")
-        ):
+        for script in filter(Path.is_file, (folder / name for name in _SCRIPTS)):
             with script.open("rb") as file:
                 # Only the first line: a later CRLF may be data in a here-document.
                 crlf = file.readline().endswith(b"\r\n")

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from seatrial.errors import TaskError
 from seatrial.tasks import layout
-from seatrial.tasks.config import EnvironmentConfig
+from seatrial.tasks.config import EnvironmentConfig, StepConfig
 from seatrial.tasks.files import TaskFiles
 from seatrial.tasks.parsing import parse_config
-from seatrial.tasks.source import TomlFile, problem, read_text
-from seatrial.tasks.task import Environment, Policy, Task
-from seatrial.tasks.variables import resolve
+from seatrial.tasks.source import Key, TomlFile, problem, read_text
+from seatrial.tasks.task import Environment, Step, Task
+from seatrial.tasks.variables import Variables, resolve
 
 _CANARY = re.compile(r"#.*canary.*|<!--.*canary.*-->", re.IGNORECASE)
 
@@ -25,76 +25,127 @@ def load_task(folder: Path, allowed_env: Collection[str]) -> Task:
     layout.check_links(files)
     files.read_rules(root / ".gitignore")  # A bad pattern must show now, not at the first digest.
     toml = TomlFile(root / "task.toml", read_text(root / "task.toml"))
-    config, warnings = parse_config(toml)
-    problems = [*layout.layout_problems(files, config), *layout.script_problems(root, config)]
-
-    def variables(env: Mapping[str, str], *table: str) -> Mapping[str, str]:
-        resolved, missing = resolve(env, allowed_env, toml, table)
-        problems.extend(missing)
-        return resolved
-
-    agent_env = variables(config.environment.env, "environment")
-    verifier_env = variables(config.verifier.env, "verifier")
+    loader = _Loader(files, toml, allowed_env)
+    config = loader.config
+    environment = loader.agents_environment(config.environment, ("environment",))
+    steps = [loader.step(step, ("steps", index)) for index, step in enumerate(config.steps)]
+    steps = steps or [loader.step(None, ())]
+    if loader.problems:
+        raise TaskError("\n".join(dict.fromkeys(loader.problems)))
     solution_env, solution_problems = resolve(config.solution.env, allowed_env, toml, ("solution",))
-
-    verifier_environment, uploads_tests = None, True
-    if config.verifier.environment_mode == "separate":
-        own = config.verifier.environment
-        env = variables(own.env, "verifier", "environment") if own else agent_env
-        # A health check waits for the agent's services, which a verifier's sandbox does not run.
-        settings = replace(own or config.environment, healthcheck=None)
-        uploads_tests = not layout.has_own_image(config.verifier, root / "tests")
-        if uploads_tests:
-            settings = replace(settings, docker_image=config.environment.docker_image)
-            verifier_environment = _environment(root / "environment", settings, env)
-        else:
-            settings = replace(settings, docker_image=own.docker_image if own else None)
-            verifier_environment = _verifier_image(root / "tests", settings, env)
-
-    try:
-        instruction = "" if config.steps else _without_canary(read_text(root / "instruction.md"))
-    except TaskError as error:
-        problems.append(str(error))
-    if problems:
-        raise TaskError("\n".join(problems))
-    if not instruction and not config.steps:
-        warnings.append(problem(root / "instruction.md", "the instruction is empty"))
     return Task(
         id=folder.name,
         name=config.task.name if config.task else folder.name,
         path=root,
-        instruction=instruction,
         config=config,
-        environment=_environment(root / "environment", config.environment, agent_env),
-        verifier_environment=verifier_environment,
-        uploads_tests=uploads_tests,
-        verifier_env=verifier_env,
-        warnings=(*warnings, *layout.layout_warnings(root)),
+        environment=environment,
+        steps=tuple(steps),
+        warnings=(*loader.warnings, *layout.layout_warnings(root)),
         toml=toml,
         _solution_env=solution_env,
         _solution_problems=tuple(solution_problems),
-    )
+    ).with_policies()
 
 
-def _without_canary(text: str) -> str:
-    lines = dropwhile(lambda line: _CANARY.fullmatch(line.strip()), text.split("\n"))
-    return "\n".join(dropwhile(lambda line: not line.strip(), lines))
+class _Loader:
+    """Makes the parts of a task, and gathers what is wrong with them."""
 
+    def __init__(self, files: TaskFiles, toml: TomlFile, allowed_env: Collection[str]) -> None:
+        self._root, self._toml, self._allowed_env = files.root, toml, allowed_env
+        self.config, self.warnings = parse_config(toml)
+        self.problems = [
+            *layout.layout_problems(files, self.config),
+            *layout.script_problems(files.root, self.config),
+        ]
 
-def _environment(folder: Path, config: EnvironmentConfig, env: Mapping[str, str]) -> Environment:
-    context = folder if (folder / layout.DOCKERFILE).is_file() else None
-    loose = folder.is_dir() and not layout.has_recipe(folder) and any(folder.iterdir())
-    image = config.docker_image or None
-    policies = (Policy(config.network_mode, config.allowed_hosts),)
-    loose_files = folder if loose else None
-    return Environment(image, context, loose_files, _compose(folder), env, config, policies)
+    def step(self, declared: StepConfig | None, key: Key) -> Step:
+        task, root = self.config, self._root
+        own = declared or StepConfig("inherits-everything")
+        folder = root / "steps" / own.name if declared else root
+        # A table's mode and hosts go together, so start from the one whose mode counts.
+        agent = replace(
+            own.agent if own.agent.network_mode else task.agent,
+            timeout_sec=own.agent.timeout_sec or task.agent.timeout_sec,
+            user=task.agent.user if own.agent.user is None else own.agent.user,
+        )
+        verifier = replace(
+            own.verifier if own.verifier.network_mode else task.verifier,
+            timeout_sec=(declared or task).verifier.timeout_sec,  # As in Harbor: never inherited.
+            user=task.verifier.user if own.verifier.user is None else own.verifier.user,
+            collect=task.verifier.collect + own.verifier.collect,
+        )
+        environment, has_tests = self._verifier_environment(own, folder, key)
+        tests = () if has_tests else dict.fromkeys([root / "tests", folder / "tests"])
+        least = own.min_reward
+        return Step(
+            name=declared.name if declared else None,
+            folder=folder,
+            instruction=self._instruction(folder / "instruction.md"),
+            agent=agent,
+            verifier=verifier,
+            verifier_environment=environment,
+            verifier_env=Variables(
+                self._variables(task.verifier.env, "verifier")
+                | self._variables(own.verifier.env, *key, "verifier")
+            ),
+            tests=tuple(filter(Path.is_dir, tests)),
+            solution=(folder if (folder / "solution").is_dir() else root) / "solution",
+            artifacts=task.artifacts + own.artifacts,
+            healthcheck=own.healthcheck,
+            min_reward={"reward": least} if isinstance(least, float) else least or {},
+        )
 
+    def agents_environment(self, settings: EnvironmentConfig, key: Key) -> Environment:
+        folder, image = self._root / "environment", self.config.environment.docker_image
+        loose = folder.is_dir() and not layout.has_recipe(folder) and any(folder.iterdir())
+        return Environment(
+            image=image or None,
+            context=folder if (folder / layout.DOCKERFILE).is_file() else None,
+            loose_files=folder if loose else None,
+            compose_file=_compose(folder),
+            env=self._variables(settings.env, *key),
+            config=replace(settings, docker_image=image),
+        )
 
-def _verifier_image(tests: Path, config: EnvironmentConfig, env: Mapping[str, str]) -> Environment:
-    image = config.docker_image or None
-    context = tests if not image and (tests / layout.DOCKERFILE).is_file() else None
-    policies = (Policy(config.network_mode, config.allowed_hosts),)
-    return Environment(image, context, None, _compose(tests), env, config, policies)
+    def _verifier_environment(
+        self, step: StepConfig, folder: Path, key: Key
+    ) -> tuple[Environment | None, bool]:
+        """The separate verifier's sandbox, if any, and whether its image holds the tests."""
+        task = self.config
+        if (step.verifier.environment_mode or task.verifier.environment_mode) != "separate":
+            return None, False
+        if step.verifier.environment:
+            settings, key = step.verifier.environment, (*key, "verifier", "environment")
+        elif task.verifier.environment:
+            settings, key = task.verifier.environment, ("verifier", "environment")
+        else:
+            settings, key = task.environment, ("environment",)
+        # A health check waits for the agent's services, which a verifier's sandbox does not run.
+        settings = replace(settings, healthcheck=None)
+        for verifier, parent in ((step.verifier, folder), (task.verifier, self._root)):
+            if layout.has_own_image(verifier, tests := parent / "tests"):
+                image = (verifier.environment.docker_image if verifier.environment else "") or None
+                context = tests if not image and (tests / layout.DOCKERFILE).is_file() else None
+                env = self._variables(settings.env, *key)
+                settings = replace(settings, docker_image=image)
+                return Environment(image, context, None, _compose(tests), env, settings), True
+        return self.agents_environment(settings, key), False
+
+    def _variables(self, env: Mapping[str, str], *table: str | int) -> Variables:
+        resolved, missing = resolve(env, self._allowed_env, self._toml, table)
+        self.problems += missing
+        return resolved
+
+    def _instruction(self, path: Path) -> str:
+        try:
+            lines = read_text(path).split("\n")
+        except TaskError as error:
+            self.problems.append(str(error))
+            return ""
+        after_canary = dropwhile(lambda line: _CANARY.fullmatch(line.strip()), lines)
+        if not (text := "\n".join(dropwhile(lambda line: not line.strip(), after_canary))):
+            self.warnings.append(problem(path, "the instruction is empty"))
+        return text
 
 
 def _compose(folder: Path) -> Path | None:

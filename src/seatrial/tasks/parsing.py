@@ -12,6 +12,7 @@ from seatrial.tasks.config import Artifact, BadValue, Table, TaskConfig, require
 from seatrial.tasks.source import Key, TomlFile
 from seatrial.tasks.spellings import LEGACY_KEYS, respell
 
+_BUILD_TIMEOUT = "build_timeout_sec"
 _TOML_WORDS = {" | null": "", "`object`": "`table`", "Object missing": "missing"}
 
 
@@ -20,7 +21,7 @@ def parse_config(toml: TomlFile) -> tuple[TaskConfig, list[str]]:
     data = toml.parse()
     warnings = list(_prepare(toml, TaskConfig, data, ()))
     try:
-        return msgspec.convert(data, TaskConfig, strict=False), warnings
+        config = msgspec.convert(data, TaskConfig, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).rpartition(" - at `$")
         parts = re.findall(r"\w+", place) if cause else []
@@ -30,6 +31,12 @@ def parse_config(toml: TomlFile) -> tuple[TaskConfig, list[str]]:
         for python_word, toml_word in _TOML_WORDS.items():
             cause = cause.replace(python_word, toml_word)
         raise TaskError(toml.problem(key, cause[:1].lower() + cause[1:])) from None
+    # Only the raw table tells an absent build timeout, which is inherited, from the default.
+    verifiers = [config.verifier, *(step.verifier for step in config.steps)]
+    for verifier, raw in zip(verifiers, (data, *data.get("steps", ())), strict=True):
+        if (own := verifier.environment) and _BUILD_TIMEOUT not in raw["verifier"]["environment"]:
+            msgspec.structs.force_setattr(own, _BUILD_TIMEOUT, config.environment.build_timeout_sec)
+    return config, warnings
 
 
 def nearest(word: str, choices: list[str], cutoff: float) -> str | None:

@@ -49,7 +49,7 @@ def _respell_allow_internet(table: dict[str, Any]) -> Iterator[tuple[str, str]]:
     except msgspec.ValidationError:
         raise BadValue("must be true or false", "allow_internet") from None
     mode = "public" if allowed else "no-network"
-    if "allowed_hosts" not in table:
+    if not {"allowed_hosts", "denied_hosts"} & table.keys():
         table.setdefault("network_mode", mode)
     if table.get("network_mode", "public") != mode:
         yield "allow_internet", "ignored, as this table sets network_mode or allowed_hosts"

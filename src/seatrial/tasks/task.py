@@ -1,13 +1,21 @@
 """A loaded task."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
 
 from seatrial.errors import TaskError
-from seatrial.tasks.config import EnvironmentConfig, TaskConfig
+from seatrial.tasks.config import (
+    AgentConfig,
+    Artifact,
+    EnvironmentConfig,
+    Healthcheck,
+    NetworkMode,
+    NetworkPolicy,
+    TaskConfig,
+    VerifierConfig,
+)
 from seatrial.tasks.files import TaskFiles
 from seatrial.tasks.source import TomlFile, reading
 
@@ -16,8 +24,24 @@ from seatrial.tasks.source import TomlFile, reading
 class Policy:
     """What a sandbox may reach beyond its own services."""
 
-    mode: Literal["public", "no-network", "allowlist", "denylist"] = "public"
+    mode: NetworkMode = "public"
     hosts: tuple[str, ...] = ()  # Names, `*.suffix`, addresses and CIDR ranges.
+
+    @staticmethod
+    def declared_by(*tables: NetworkPolicy) -> "Policy":
+        """That of the first table that names a mode."""
+        for table in tables:
+            if table.network_mode:
+                return Policy(table.network_mode, table.allowed_hosts or table.denied_hosts)
+        return Policy()
+
+    def is_within(self, other: "Policy") -> bool:
+        """Whether it surely opens nothing that `other` closes."""
+        if self.mode == other.mode == "allowlist":
+            return set(self.hosts) <= set(other.hosts)
+        if self.mode == other.mode == "denylist":
+            return set(self.hosts) >= set(other.hosts)
+        return self.mode == "no-network" or other.mode == "public"
 
 
 @dataclass(frozen=True)
@@ -30,7 +54,28 @@ class Environment:
     compose_file: Path | None
     env: Mapping[str, str] = field(repr=False, hash=False)
     config: EnvironmentConfig = field(hash=False)
-    policies: tuple[Policy, ...]  # Every one that it will be under, starting with the first.
+    policies: tuple[Policy, ...] = ()  # Every one that it will be under, starting with the first.
+
+
+@dataclass(frozen=True)
+class Step:
+    """One turn of the agent and its grading, with all that it inherits from the task."""
+
+    name: str | None  # None: the only step of a task that declares none.
+    folder: Path
+    instruction: str = field(repr=False)
+    agent: AgentConfig
+    verifier: VerifierConfig = field(hash=False)
+    verifier_environment: Environment | None  # None: the agent's sandbox.
+    verifier_env: Mapping[str, str] = field(repr=False, hash=False)
+    tests: tuple[Path, ...]  # Uploaded one over the other. Empty if the verifier's image has them.
+    solution: Path
+    artifacts: tuple[Artifact, ...]
+    healthcheck: Healthcheck | None
+    min_reward: Mapping[str, float] = field(hash=False)
+
+    def output_folder(self, trial_folder: Path) -> Path:
+        return trial_folder / "steps" / self.name if self.name else trial_folder
 
 
 @dataclass(frozen=True)
@@ -38,16 +83,66 @@ class Task:
     id: str
     name: str
     path: Path
-    instruction: str = field(repr=False)
-    config: TaskConfig = field(repr=False, hash=False)
+    config: TaskConfig = field(repr=False, hash=False)  # As written, without the user's overrides.
     environment: Environment = field(repr=False)
-    verifier_environment: Environment | None = field(repr=False)  # None: the agent's sandbox.
-    uploads_tests: bool  # False: the verifier's image already holds /tests.
-    verifier_env: Mapping[str, str] = field(repr=False, hash=False)
+    steps: tuple[Step, ...] = field(repr=False)
     warnings: tuple[str, ...]
     toml: TomlFile = field(repr=False)
     _solution_env: Mapping[str, str] = field(repr=False, hash=False)
     _solution_problems: tuple[str, ...] = field(repr=False)
+
+    @property
+    def instruction(self) -> str:
+        """The first step's."""
+        return self.steps[0].instruction
+
+    @property
+    def verifier_environment(self) -> Environment | None:
+        """The last step's."""
+        return self.steps[-1].verifier_environment
+
+    @property
+    def environments(self) -> list[Environment]:
+        """The agent's, then each different one of the verifiers'."""
+        verifiers = dict.fromkeys(step.verifier_environment for step in self.steps)
+        return [self.environment, *filter(None, verifiers)]
+
+    @property
+    def sidecars_named(self) -> set[str]:
+        """The services other than `main` that hooks and artifacts name."""
+        hooks = {hook.service for step in self.steps for hook in step.verifier.collect}
+        artifacts = {artifact.service for step in self.steps for artifact in step.artifacts}
+        return (hooks | artifacts) - {"main"}
+
+    def agent_policy(self, step: Step) -> Policy:
+        return Policy.declared_by(step.agent, self.environment.config)
+
+    def collection_policy(self, step: Step) -> Policy:
+        """The baseline, unless it would open more to the processes that the agent left running."""
+        baseline, agents = Policy.declared_by(self.environment.config), self.agent_policy(step)
+        return baseline if baseline.is_within(agents) else agents
+
+    def verifier_policy(self, step: Step) -> Policy:
+        environment = step.verifier_environment or self.environment
+        return Policy.declared_by(step.verifier, environment.config)
+
+    def with_policies(self) -> "Task":
+        """With each environment's `policies` worked out from the tables."""
+
+        def under(environment: Environment, *later: Policy) -> Environment:
+            policies = dict.fromkeys([Policy.declared_by(environment.config), *later])
+            return replace(environment, policies=tuple(policies))
+
+        steps, in_agents_sandbox = [], []
+        for step in self.steps:
+            in_agents_sandbox.append(self.agent_policy(step))
+            if own := step.verifier_environment:
+                step = replace(step, verifier_environment=under(own, self.verifier_policy(step)))
+            else:
+                in_agents_sandbox.append(self.verifier_policy(step))
+            steps.append(step)
+        environment = under(self.environment, *in_agents_sandbox)
+        return replace(self, environment=environment, steps=tuple(steps))
 
     def solution_env(self) -> Mapping[str, str]:
         """Raises here and not at load, because only the oracle needs these variables."""
@@ -55,7 +150,7 @@ class Task:
             raise TaskError("\n".join(self._solution_problems))
         return self._solution_env
 
-    def files(self, folder: Literal["tests", "solution"]) -> list[Path]:
+    def files(self, folder: str | Path) -> list[Path]:
         """The files, links and folders to upload, parents first, without `folder` itself."""
         with reading(self.path):
             return list(TaskFiles(self.path).walk(self.path / folder))

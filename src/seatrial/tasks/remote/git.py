@@ -13,7 +13,7 @@ from pathlib import Path
 from seatrial.errors import UsageError
 from seatrial.tasks.parsing import nearest
 from seatrial.tasks.remote.cache import Cache, Unreachable, short_hash
-from seatrial.tasks.remote.web import without_credentials
+from seatrial.tasks.urls import without_credentials
 
 TIMEOUT_SECONDS = 600
 # Neither a user nor a host may start with a dash, or ssh would take it for an option.

@@ -16,7 +16,8 @@ import msgspec
 from seatrial.errors import UsageError
 from seatrial.tasks.dataset import Dataset, Member
 from seatrial.tasks.remote.cache import Cache, Unreachable
-from seatrial.tasks.remote.web import Supabase, download, without_credentials
+from seatrial.tasks.remote.web import Supabase, download
+from seatrial.tasks.urls import without_credentials
 
 _NAME = r"[A-Za-z0-9][\w.-]*"
 PACKAGE = re.compile(rf"({_NAME})/({_NAME})(?:@([\w.:-]+))?", re.ASCII)

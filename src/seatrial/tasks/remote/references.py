@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from seatrial.errors import UsageError
-from seatrial.tasks.dataset import Dataset
+from seatrial.tasks.dataset import GRADED_SEPARATELY, Dataset
 from seatrial.tasks.parsing import nearest
 from seatrial.tasks.remote.cache import Cache
 from seatrial.tasks.remote.hub import PACKAGE, hub_dataset
@@ -22,7 +22,6 @@ NAMED = {
     "terminal_bench_2_1": ("terminal-bench/terminal-bench-2-1", 89),
     "terminal_bench_4": (f"{_OWNER}/terminal-bench@452bf305c6daa62fc59061d22133a7cbc7c1572e", 66),
 }
-_GRADED_SEPARATELY = {"terminal_bench_4"}
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 _GIT = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:|github\.com/")
 _LEGACY_NAME = re.compile(r"\w[\w.-]*(@[\w.+-]+)?")
@@ -60,7 +59,7 @@ def _named(cache: Cache, name: str) -> Dataset:
         raise UsageError(f"{name} must have {count} tasks, but {dataset.pinned} has {found}")
     # Where the name fixes the commit, it is the better pin: it keeps these checks.
     pinned = name if reference.endswith(f"@{dataset.revision}") else dataset.pinned
-    return replace(dataset, name=name, pinned=pinned, graded_separately=name in _GRADED_SEPARATELY)
+    return replace(dataset, name=name, pinned=pinned, graded_separately=name in GRADED_SEPARATELY)
 
 
 def _published(cache: Cache, name: str) -> Dataset:

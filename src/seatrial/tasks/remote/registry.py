@@ -11,7 +11,8 @@ from seatrial.tasks.dataset import Dataset, local_member
 from seatrial.tasks.parsing import nearest
 from seatrial.tasks.remote.cache import Cache
 from seatrial.tasks.remote.repositories import git_members, open_reference
-from seatrial.tasks.remote.web import Supabase, get_json, without_credentials
+from seatrial.tasks.remote.web import Supabase, get_json
+from seatrial.tasks.urls import without_credentials
 
 # Harbor publishes this key for anonymous readers.
 _DEFAULT = (

@@ -15,16 +15,11 @@ import msgspec
 
 from seatrial.errors import UsageError
 from seatrial.tasks.remote.cache import Cache, Unreachable
+from seatrial.tasks.urls import without_credentials
 
 T = TypeVar("T")
 RETRY_PAUSES = (0.5, 2.0)
 PAGE_SIZE = 1000
-
-
-def without_credentials(text: str) -> str:
-    """Drop passwords and tokens from each URL in `text`. An SSH user name is no secret."""
-    text = re.sub(r"(ssh://[^\s/:@]+):[^\s/]*@", r"\1@", text)
-    return re.sub(r"(?<!ssh)://(?:[^\s/]*@)?([^\s?]*)(?:\?\S*)?", r"://\1", text)
 
 
 def download(

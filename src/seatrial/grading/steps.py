@@ -1,0 +1,45 @@
+"""From the verdicts of a task's steps to the trial's."""
+
+from statistics import mean
+
+from seatrial.grading.verdict import Issue, Verdict
+from seatrial.tasks import Step, Task
+
+_NOT_REACHED = Verdict("failed", 0.0)
+
+
+def lets_continue(step: Step, verdict: Verdict) -> bool:
+    """As under Harbor, a step must give a reward, and every value that `min_reward` asks for."""
+    written = verdict.rewards
+    return bool(written) and all(
+        name in written and written[name] >= least for name, least in step.min_reward.items()
+    )
+
+
+def combine(task: Task, verdicts: list[Verdict]) -> Verdict:
+    """A step that was never reached counts as failed, where Harbor leaves it out."""
+    if len(task.steps) == 1:
+        return verdicts[0]
+    issues = [
+        Issue(issue.severity, issue.code, f"step {step.name}: {issue.message}")
+        for step, verdict in zip(task.steps, verdicts, strict=False)
+        for issue in verdict.issues
+    ]
+    if left := task.steps[len(verdicts) :]:
+        names = ", ".join(str(step.name) for step in left)
+        issues.append(Issue("info", "steps_not_reached", f"counted as 0: {names}"))
+    counted = verdicts + [_NOT_REACHED] * len(left)
+    if task.config.multi_step_reward_strategy == "final":
+        counted = counted[-1:]
+    return Verdict(
+        "passed" if all(each.outcome == "passed" for each in counted) else "failed",
+        mean(each.reward or 0.0 for each in counted),
+        issues,
+        _means([each.rewards for each in counted]),
+        _means([each.metrics for each in counted]),
+        verdicts[-1].outputs,
+    )
+
+
+def _means(tables: list[dict[str, float]]) -> dict[str, float]:
+    return {name: mean(each.get(name, 0.0) for each in tables) for one in tables for name in one}

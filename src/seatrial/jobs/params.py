@@ -1,0 +1,72 @@
+"""AgentCompass's JSON objects, which are another spelling of our settings."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from seatrial.errors import UsageError
+from seatrial.tasks.parsing import nearest
+
+# Each key's setting, or the keys of the object that it holds.
+_PARAMS: dict[str, Any] = {
+    "benchmark_params": {
+        "sample_ids": "task",
+        "dataset_path": "dataset_path",
+        "tasks_dir": "dataset_path",
+        "job_config": "dataset_path",
+        "primary_metric": "primary_metric",
+    },
+    "env_params": {
+        "resources": {"ignore_gpu_type": "ignore_gpu_type"},
+        "run_resources": {},
+        "evaluation_resources": {},
+        "compose_override": "compose_override",
+        "evaluation_setup": {"build_timeout_seconds": "verifier_build_timeout"},
+    },
+    "harness_params": {"max_turns": "max_turns"},
+}
+_OUTER_BUDGET = ("cpu", "memory_mb", "storage_mb", "gpu", "gpu_type")
+
+
+def translate_params(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` with each of the objects replaced by the settings that it stands for."""
+    settings = {key: value for key, value in values.items() if key not in _PARAMS}
+    given_by = {key: f"--{key.replace('_', '-')}" for key in values}
+    for name in sorted(_PARAMS.keys() & values.keys()):
+        for place, setting, value in _walk(given_by[name], values[name], _PARAMS[name]):
+            if setting == "task" and not (value and isinstance(value, list)):
+                raise UsageError(f"{place}: expected a list of one or more task ids")
+            earlier = settings.setdefault(setting, value)
+            if _plain(setting, earlier) != _plain(setting, value):
+                raise UsageError(f"{place} and {given_by[setting]} disagree; give one of them")
+            given_by[setting] = place
+    return settings
+
+
+def reject_unknown(place: str, keys: Iterable[str], known: Iterable[str]) -> None:
+    choices = list(known)
+    for key in keys:
+        if key not in choices:
+            hint = f"; the nearest is {nearest(key, choices, 0)}" if choices else ""
+            raise UsageError(f"{place}: there is no setting {key!r}{hint}")
+
+
+def _walk(place: str, given: object, known: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    if not isinstance(given, dict):
+        raise UsageError(f"{place}: expected a JSON object")
+    if place.endswith("resources") and (budget := given.keys() & _OUTER_BUDGET):
+        raise UsageError(
+            f"{place}: {min(budget)} sizes a cloud sandbox's outer host, and a local one has none. "
+            "Use --cpus and --memory-mb for a task's own limits, and a Compose override file "
+            "(compose_override) for its services'"
+        )
+    reject_unknown(place, given, known)
+    for key, value in given.items():
+        if isinstance(known[key], str) and value is not None:
+            yield f"{place} {key}", known[key], value
+        elif value is not None:
+            yield from _walk(f"{place} {key}", value, known[key])
+
+
+def _plain(setting: str, value: object) -> object:
+    return os.path.realpath(os.path.expanduser(str(value))) if setting == "dataset_path" else value
