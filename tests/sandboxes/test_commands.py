@@ -1,6 +1,7 @@
 """Conformance: running commands. Every test here runs on every provider."""
 
 import asyncio
+import subprocess
 
 import pytest
 
@@ -89,14 +90,23 @@ async def test_a_timeout_kills_all_that_the_command_started_and_nothing_else(san
 
 
 async def test_cancelling_kills_the_foreground_and_spares_the_background(sandbox, tmp_path):
-    script = "echo begun; sleep 1001 & (sleep 1002 &); touch ready; sleep 1003 | sleep 1004"
+    # This server takes its signals back, as Node does.
+    server = "import signal, socket, time; signal.signal(2, signal.SIG_DFL); "
+    server += "s = socket.create_server(('', 80)); open('up', 'w'); time.sleep(999)"
+    script = f"""
+        echo begun; : | sleep 1001 & (sleep 1002 &); python -c "{server}" &
+        until [ -e up ]; do sleep .02; done
+        python -c 'import os; os.system("sleep 1003"); os.system("sleep 1005")' |
+          sh -c 'sleep 1004; sleep 1006' </dev/null
+    """
     running = asyncio.create_task(sandbox.exec(script, log=tmp_path / "log"))
-    await sandbox.exec("until pgrep -f '^sleep 1004'; do sleep .02; done")
+    await sandbox.exec("until (($(pgrep -cf '^sleep 100[34]') == 2)); do sleep .02; done")
     running.cancel()
     with pytest.raises(asyncio.CancelledError):
         await running
     assert await sleepers(sandbox) == [1001, 1002]
-    assert "T" not in (await sandbox.exec("ps -o stat= -C sleep")).stdout
+    assert "T" not in (await sandbox.exec("ps -o stat= -C sleep,python")).stdout
+    assert (await sandbox.exec(": </dev/tcp/127.0.0.1/80 && pgrep -c python")).stdout == "1\n"
     assert (tmp_path / "log").read_text() == "begun\n"
 
 
@@ -156,9 +166,57 @@ async def test_users(provider, start):
         await identity("stowaway")
 
 
-@pytest.mark.parametrize("damage", ["rm /usr/bin/bash", "rm /usr/lib/libtinfo*"])
-async def test_a_sandbox_without_bash_says_so(sandbox, damage):
-    await sandbox.exec(damage)
-    await sandbox.close_shells()
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "rm /usr/bin/bash",
+        "rm /usr/lib/libtinfo*",
+        "cp --remove-destination /bin/false /bin/bash",
+        "while :; do kill -9 -1; done &>/dev/null &",
+    ],
+)
+async def test_a_sandbox_that_its_commands_have_broken_says_so(sandbox, damage):
     with pytest.raises(BrokenBashError):
+        await sandbox.exec(damage)
+        for _ in range(20):
+            await sandbox.close_shells()
+            await sandbox.exec("true")
+
+
+async def test_a_sandbox_that_the_engine_has_lost_is_our_fault(docker, start):
+    sandbox = await start(docker)
+    await sandbox.exec("true")
+    subprocess.run(["docker", "kill", sandbox.container.name], check=True)
+    with pytest.raises(SandboxError) as raised:
         await sandbox.exec("true")
+    assert raised.type is SandboxError
+
+
+async def test_a_removed_workdir_can_be_made_again(sandbox):
+    await sandbox.exec("rm -r /app")
+    assert (await sandbox.exec("mkdir /app")).stderr == "[cannot enter /app, so this runs in /]\n"
+    assert (await sandbox.exec("pwd")).stdout == "/app\n"
+
+
+@pytest.mark.parametrize(
+    "mess",
+    ["touch /logs/verifier/old", "rm -r /logs; touch /logs", "rm -r /logs; ln -s logs /logs"],
+)
+@pytest.mark.parametrize("volume", ["", "VOLUME /tests"])
+async def test_a_verifiers_view(provider, start, mess, volume):
+    sandbox = await start(provider, docker=volume)
+    await sandbox.exec(f"{mess}; mkdir /tests; touch /tests/old /made /dev/made")
+    for _ in range(2):
+        view = await sandbox.verifier_view(["/tests", "/logs/verifier"])
+        look = "find /tests /logs/verifier -printf '%m\\n'; ls /made /dev/made; touch /tests/new"
+        assert (await view.exec(look)).stdout == "777\n777\n/dev/made\n/made\n"
+        await view.close()
+
+
+async def test_peak_memory_and_kills_are_measured(provider, start):
+    sandbox = await start(provider, environment="memory_mb = 100")
+    await sandbox.exec("python -c 'b\"x\" * (50 << 20)'")
+    before = await sandbox.measure()
+    await sandbox.exec("python -c 'b\"x\" * (500 << 20)'")
+    assert 50 <= before.peak_memory_mb <= 100 and before.oom_kills == 0
+    assert (await sandbox.measure()).oom_kills == 1

@@ -98,7 +98,7 @@ async def test_an_image_is_built_once_for_each_content(provider, tmp_path):
         own(provider, notify=builds.append) as one,
         own(provider, notify=builds.append) as two,
     ):
-        images = await asyncio.gather(*(job.images.get(e) for job in (one, two) for e in twins * 3))
+        images = await asyncio.gather(*(job.prepare(e) for job in (one, two) for e in twins * 3))
     assert len({image.id for image in images}) == len(builds) == 1
     async with own(provider, notify=builds.append) as later:
         assert await output(later, environment("a", second)) == second
@@ -107,21 +107,21 @@ async def test_an_image_is_built_once_for_each_content(provider, tmp_path):
 
 async def test_images_share_their_layers_on_disk(native, tmp_path):
     base = await native.images.find(BASE)
-    built = await native.images.get(environment_of(tmp_path, dockerfile=f"FROM {BASE}\nRUN >/new"))
+    built = await native.prepare(environment_of(tmp_path, dockerfile=f"FROM {BASE}\nRUN >/new"))
     assert built.layers[1:] == base.layers
 
 
 async def test_a_failed_build_shows_its_output(provider, tmp_path):
     environment = environment_of(tmp_path, dockerfile=f"FROM {BASE}\nRUN echo no $((6*7)); exit 1")
     with pytest.raises(ImageError, match="no 42"):
-        await provider.images.get(environment)
+        await provider.prepare(environment)
 
 
 async def test_a_build_is_stopped_at_its_timeout(provider, tmp_path):
     environment = environment_of(tmp_path, dockerfile=f"FROM {BASE}\nRUN sleep 98765")
     async with own(provider, build_time=TimeLimit(override=4)) as hurried:
         with pytest.raises(ImageError, match="was not ready in 4 s"):
-            await hurried.images.get(environment)
+            await hurried.prepare(environment)
     async with asyncio.timeout(60):
         while any("sleep 98765" in line for line in command_lines()):
             await asyncio.sleep(0.1)
@@ -150,7 +150,7 @@ async def test_a_pulled_image_never_costs_another_request(provider, tmp_path, by
 
 async def test_a_missing_image_is_named(provider, tmp_path):
     with pytest.raises(ImageError, match=r"cannot pull .*/absent:1"):
-        await provider.images.get(environment_of(tmp_path, image=f"{registry.address()}/absent:1"))
+        await provider.prepare(environment_of(tmp_path, image=f"{registry.address()}/absent:1"))
 
 
 async def test_a_mirror_serves_pulls_and_builds(provider, tmp_path):
@@ -172,7 +172,7 @@ async def test_the_users_logins_are_used(provider, tmp_path, monkeypatch, kept_i
     with registry.Front(needs_login=True) as front:
         environment = environment_of(tmp_path / "task", image=f"{front.address}/{repository}:1")
         with pytest.raises(ImageError, match="auth"):
-            await provider.images.get(environment)
+            await provider.prepare(environment)
         login = '{"Username": "sailor", "Secret": "made-up-password"}'
         config = {"auths": {front.address: {"auth": registry.LOGIN}}}
         files = {

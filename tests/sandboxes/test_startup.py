@@ -43,7 +43,7 @@ async def test_an_entrypoint_that_is_a_server_keeps_running(provider, start, mon
 
 
 async def test_an_entrypoint_that_fails_is_an_error_with_its_output(provider, start):
-    with pytest.raises(SandboxError, match="ENTRYPOINT ended with status 3: no database"):
+    with pytest.raises(SandboxError, match="` ended with status 3: no database"):
         await start(provider, **entrypoint("echo no database >&2; exit 3"))
 
 

@@ -45,6 +45,7 @@ def extract(descriptor: int) -> None:
                 if not os.path.isdir(path) or os.path.islink(path):
                     _make_room(path)
                     os.mkdir(path)
+                os.lchown(path, member.uid, member.gid)
                 os.chmod(path, member.mode)
                 continue
             _make_room(path)
@@ -55,6 +56,7 @@ def extract(descriptor: int) -> None:
             else:
                 with open(path, "xb", buffering=0) as target:
                     _copy(descriptor, member.offset_data, member.size, target.fileno())
+                    os.fchown(target.fileno(), member.uid, member.gid)
                     os.fchmod(target.fileno(), member.mode)
                     os.utime(target.fileno(), (member.mtime, member.mtime))
 
@@ -112,7 +114,7 @@ def identify(user: str) -> dict[str, object]:
     account = next((row for row in _rows("/etc/passwd") if row[column] == name), None)
     if account is None and not name.isdigit():
         raise LookupError(f"there is no user {name!r} in the sandbox's /etc/passwd")
-    uid, gid = (int(account[2]), int(account[3])) if account else (int(name), 0)
+    uid, gid = (int(account[2]), int(account[3] or 0)) if account else (int(name), 0)
     groups = _rows("/etc/group")
     if group:
         numbers = [group] if group.isdigit() else [row[2] for row in groups if row[0] == group]

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from functools import cache
 
 NEW_MOUNT = 0x00020000
 NEW_UTS = 0x04000000
@@ -56,6 +57,7 @@ def adopt_orphans() -> None:
     _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "become a subreaper")
 
 
+@cache  # Read early, since an enclosure's /proc has no `self` for us.
 def mapped_ids() -> int:
     """How many group ids this user namespace has. They are numbered from 0, without gaps."""
     with open("/proc/self/gid_map", "rb") as ranges:

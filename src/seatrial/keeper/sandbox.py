@@ -9,11 +9,14 @@ Both see one overlay and one network. Only the verifier's mounts have the privat
 import errno
 import json
 import os
+import select
+import signal
 import socket
+import stat
 from contextlib import suppress
 
 from seatrial.keeper import files, linux, network
-from seatrial.keeper.processes import Enclosure, fork, spawn, wait
+from seatrial.keeper.processes import Enclosure, spawn, wait
 from seatrial.keeper.wire import Message
 
 AGENT = "agent"
@@ -27,6 +30,7 @@ class Sandbox:
         self._mounts: str = request["mounts"]
         os.mkdir(self._folder)
         self._enclosure = Enclosure(lambda: self._make_namespaces(request, router))
+        self._init = linux.pidfd_open(self._enclosure.init)
         self._agent_init = -1
 
     @staticmethod
@@ -39,7 +43,7 @@ class Sandbox:
         self, store: str, layers: list[str], rootless: bool, workdir: str, texts: dict[str, str]
     ) -> None:
         linux.mount("tmpfs", self._mounts, "tmpfs", options="mode=700")
-        for name in ("agent", "verifier", "shm", "pts"):
+        for name in ("agent", "verifier", "dev"):
             os.mkdir(f"{self._mounts}/{name}")
         # Mount options cannot hold every path, and are limited to a page: use short relative ones.
         os.chdir(self._mounts)
@@ -50,13 +54,7 @@ class Sandbox:
         # `volatile` spares the sync of the whole disk that unmounting would cost.
         options = f"lowerdir={':'.join(layers)},upperdir=upper,workdir=work,volatile"
         linux.mount("overlay", "agent", "overlay", linux.NODEV, options + ",userxattr" * rootless)
-        no_programs = linux.NOSUID | linux.NOEXEC
-        linux.mount("shm", "shm", "tmpfs", no_programs | linux.NODEV, "mode=1777,size=64m")
-        terminals = "newinstance,ptmxmode=0666,mode=0620"
-        try:
-            linux.mount("devpts", "pts", "devpts", no_programs, terminals + ",gid=5")
-        except OSError:  # Without subordinate ids there is no group 5.
-            linux.mount("devpts", "pts", "devpts", no_programs, terminals)
+        _mount_devices(rootless)
         with files.inside("agent"):
             os.makedirs(workdir, exist_ok=True)
             for path, text in texts.items():
@@ -74,28 +72,33 @@ class Sandbox:
         if wait(spawn([*self._runc, *run], stdio)):
             return False
         if spec["root"]["path"] == AGENT:
-            self._align_process_numbers(name)
+            pid = self._enclosure.adopted()
+            self._agent_init = linux.pidfd_open(pid)
+            # `runc exec` runs outside both namespaces, so it needs the number that holds there.
+            state = _state(self._folder, name) | {"init_process_pid": pid}
+            linux.write_text(f"{self._folder}/{name}/state.json", json.dumps(state))
+            self.align_process_numbers()
         return True
 
-    def _align_process_numbers(self, container: str) -> None:
-        """Give each of the agent's processes the same number in the verifier's namespace.
+    def align_process_numbers(self) -> None:
+        """Give each process that the agent starts the same number in the verifier's namespace.
 
         Otherwise a test that reads a server's pid file would find another process, or none.
-        The two counters then advance together, provided that nothing starts in the outer
-        namespace alone. So `runc exec` runs outside both, and is told the number to use there.
+        The two counters advance together, until something starts in the outer namespace alone.
         """
-        pid = self._enclosure.adopted()
-        self._agent_init = linux.pidfd_open(pid)
-        state = _state(self._folder, container) | {"init_process_pid": pid}
-        linux.write_text(f"{self._folder}/{container}/state.json", json.dumps(state))
         linux.setns(self._agent_init, linux.NEW_PID)
-        counter = "/proc/sys/kernel/ns_last_pid"
-        wait(fork(lambda: linux.write_text(counter, os.readlink("/proc/self"))))
-        linux.setns(linux.pidfd_open(self._enclosure.init), linux.NEW_PID)
+        if not (child := os.fork()):
+            try:
+                linux.write_text("/proc/sys/kernel/ns_last_pid", os.readlink("/proc/self"))
+            finally:
+                os._exit(0)
+        if os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1]):  # By one of the agent's processes.
+            os.kill(child, signal.SIGKILL)
+            wait(child)
+        linux.setns(self._init, linux.NEW_PID)
 
     def make_private(self, paths: list[str]) -> None:
         """Mount empty folders over `paths`, for the verifier alone."""
-        own = linux.pidfd_open(self._enclosure.init)
         linux.setns(self._agent_init, linux.NEW_MOUNT)
         try:
             for path in paths:
@@ -103,14 +106,17 @@ class Sandbox:
                 for depth in range(2, len(parts) + 1):
                     _pin("/".join(parts[:depth]))
         finally:
-            linux.setns(own, linux.NEW_MOUNT)
+            linux.setns(self._init, linux.NEW_MOUNT)
         view = f"{self._mounts}/verifier"
         linux.mount(f"{self._mounts}/{AGENT}", view, flags=linux.BIND)
-        for number, path in enumerate(paths):
-            private = f"{self._folder}/private-{number}"
+        for path in paths:
+            private = f"{self._folder}/private-{os.urandom(6).hex()}"
             os.mkdir(private)
             os.chmod(private, 0o777)
             linux.mount(private, view + path, flags=linux.BIND)
+
+    def is_running(self) -> bool:
+        return not select.select([self._init], [], [], 0)[0]
 
     def put(self, archive: int, *, view: str) -> None:
         with files.inside(f"{self._mounts}/{view}"):
@@ -141,6 +147,30 @@ def _state(folder: str, container: str) -> Message:
     with open(f"{folder}/{container}/state.json", "rb") as file:
         state: Message = json.load(file)
     return state
+
+
+def _mount_devices(rootless: bool) -> None:
+    """One /dev for the agent and the verifier, with what runc would put in each."""
+    linux.mount("tmpfs", "dev", "tmpfs", linux.NOSUID, "mode=755,size=64m")
+    for name in ("full", "null", "random", "tty", "urandom", "zero"):
+        if rootless:  # Only root may make a device; and root could change a borrowed one.
+            linux.write_text(f"dev/{name}", "")
+            linux.mount(f"/dev/{name}", f"dev/{name}", flags=linux.BIND)
+        else:
+            os.mknod(f"dev/{name}", stat.S_IFCHR, os.stat(f"/dev/{name}").st_rdev)
+            os.chmod(f"dev/{name}", 0o666)
+            # runc masks paths with it, so the agent must not be able to replace it.
+            if name == "null":
+                linux.mount("dev/null", "dev/null", flags=linux.BIND)
+    streams = {name: f"/proc/self/fd/{n}" for n, name in enumerate(("stdin", "stdout", "stderr"))}
+    for name, target in {**streams, "fd": "/proc/self/fd", "ptmx": "pts/ptmx"}.items():
+        os.symlink(target, f"dev/{name}")
+    os.mkdir("dev/shm")
+    os.mkdir("dev/pts")
+    no_programs = linux.NOSUID | linux.NOEXEC
+    linux.mount("shm", "dev/shm", "tmpfs", no_programs | linux.NODEV, "mode=1777,size=64m")
+    group = ",gid=5" if linux.mapped_ids() > 5 else ""
+    linux.mount("devpts", "dev/pts", "devpts", no_programs, f"ptmxmode=0666,mode=0620{group}")
 
 
 def _pin(path: str) -> None:

@@ -1,4 +1,4 @@
-"""The keeper's main loop, and the four things that it can be asked to do."""
+"""The keeper's main loop, and the things that it can be asked to do."""
 
 import fcntl
 import os
@@ -112,11 +112,19 @@ def _program(request: Message, peer: socket.socket, stdio: list[int]) -> None:
     wire.send(peer, {"result": wait(spawn(request["argv"], stdio))})
 
 
+def _gateway(request: Message, peer: socket.socket, descriptors: list[int]) -> None:
+    """Start a program in the router's namespace. It ends when its standard input does."""
+    router, *stdio = descriptors
+    linux.setns(router, linux.NEW_NET)
+    wire.send(peer, {"result": spawn(request["argv"], stdio)})
+
+
 _SERVICES: dict[str, Callable[[Message, socket.socket, list[int]], None]] = {
     "sandbox": _sandbox,
     "router": _router,
     "builder": _builder,
     "program": _program,
+    "gateway": _gateway,
 }
 
 

@@ -2,7 +2,6 @@
 
 import io
 import os
-import shutil
 import tarfile
 import time
 from collections.abc import Iterable, Sequence
@@ -12,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 ENTRY_LIMIT = 1_000_000
+_ZEROS = bytes(1 << 20)
 _PATH_LIMIT = 3000  # Leaves room for the job's folder, within the host's limit of 4096.
 
 
@@ -79,13 +79,13 @@ class Snapshot:
             except (FileExistsError, NotADirectoryError):
                 refused.add(name)
 
-    def repack(self, archive: IO[bytes], target: str) -> None:
+    def repack(self, archive: IO[bytes], target: str, owner: tuple[int, int] = (0, 0)) -> None:
         """For `target` in another sandbox, with the modes that it had."""
         with _writer(archive) as tar:
             for name, member in self.members.items():
                 copy = tarfile.TarInfo(_name(target, str(name)))
                 copy.type, copy.size, copy.mtime = member.type, member.size, int(member.mtime)
-                copy.mode = member.mode & 0o777
+                copy.mode, (copy.uid, copy.gid) = member.mode & 0o777, owner
                 link = member.linkname
                 copy.linkname = _name(target, link) if member.islnk() else link
                 tar.addfile(copy, self._tar.extractfile(member) if member.isreg() else None)
@@ -132,7 +132,12 @@ class Snapshot:
             path.hardlink_to(linked)
         elif content := self._tar.extractfile(member):
             with path.open("xb") as file:
-                shutil.copyfileobj(content, file, 1024 * 1024)
+                while block := content.read(len(_ZEROS)):
+                    if block == _ZEROS:  # A sparse file cost the agent nothing, and so it does us.
+                        file.seek(len(block), os.SEEK_CUR)
+                    else:
+                        file.write(block)
+                file.truncate()
             path.chmod(member.mode & 0o755 | 0o600)
 
 

@@ -7,6 +7,16 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
+    """If the caller is cancelled, it is only once `work` has ended, so that it can be undone."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.gather(task, return_exceptions=True)
+        raise
+
+
 class Background:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()

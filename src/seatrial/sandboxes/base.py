@@ -10,19 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal, Protocol
 
-from seatrial.errors import SandboxError
+from seatrial.errors import BrokenBashError, SandboxError
 from seatrial.sandboxes import interrupt
 from seatrial.sandboxes.background import Background
 from seatrial.sandboxes.gateway import Network, NetworkEvent, Passage, network_kind
 from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.images import Image
 from seatrial.sandboxes.output import ExecResult
-from seatrial.sandboxes.shell import Command, Process, Shell, start_failure
-from seatrial.tasks import Environment, Policy, Task
+from seatrial.sandboxes.shell import Command, Process, Shell
+from seatrial.tasks import Policy
 
 ROOT = "0"  # By number, since the agent may break /etc/passwd.
 # A first process with no handlers cannot be killed from inside. Ignoring SIGCHLD reaps orphans.
 IDLE = "trap '' CHLD; exec sleep infinity"
+KEEP_ALIVE = ["sh", "-c", "sleep infinity"]  # The command that Harbor gives a container.
 PROCESS_LIMIT = 8192
 KILLED = 137
 _INTERRUPT_TIMEOUT_SEC = 30
@@ -66,10 +67,6 @@ class Capacity:
     gpus: tuple[Gpu, ...] = ()
 
 
-def environments(task: Task) -> list[Environment]:
-    return [each for each in (task.environment, task.verifier_environment) if each]
-
-
 @dataclass(frozen=True)
 class Measured:
     peak_memory_mb: int | None = None
@@ -90,11 +87,15 @@ class Sandbox(ABC):
     hides_private_folders = False
     """Whether the agent's processes are kept out of a `verifier_view`'s private folders."""
 
+    own_command: Sequence[str] | None = None
+    """What the provider has itself started in it, in place of the image's ENTRYPOINT."""
     passage: Passage | None = None
     """The provider sets it where the network is filtered."""
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
+        self.used = False
+        """Whether any command has run since the set-up."""
         self._idle: defaultdict[str, list[Shell]] = defaultdict(list)
         self._open: list[Shell] = []
         self._readers = Background()
@@ -114,6 +115,10 @@ class Sandbox(ABC):
     @abstractmethod
     async def verifier_view(self, private: Sequence[str]) -> "Sandbox":
         """The same files, network and processes, with empty folders of mode 777 at `private`."""
+
+    @abstractmethod
+    async def is_running(self) -> bool:
+        """False if the runtime has lost it. Its own memory limit does not count as that."""
 
     @abstractmethod
     async def destroy(self) -> None:
@@ -214,27 +219,40 @@ class Sandbox(ABC):
     async def _run(self, command: Command, user: str) -> None:
         # The agent may have killed an idle shell, or be killing new ones as they come.
         for _ in range(len(self._idle[user]) + 3):
-            idle = self._idle[user]
-            shell = idle.pop() if idle else self._adopt(await self.open_shell(user))
-            reading = self._readers.start(shell.run(command))
             try:
-                await asyncio.wait((reading, shell.process.ended), return_when="FIRST_COMPLETED")
-                if not reading.done():
-                    await asyncio.wait([reading], timeout=0.1)  # What the shell wrote last.
-                if command.pid is not None and command.exit_code is None:
-                    await self._outlive_shell(command.pid, reading)
-            finally:
-                if command.pid is None:
-                    await self._give_up_unstarted(command, shell, reading)
-                elif command.left_shell_clean:
-                    self._idle[user].append(shell)
-                else:
-                    self._readers.start(shell.linger(reading))
+                idle = self._idle[user]
+                shell = idle.pop() if idle else self._adopt(await self.open_shell(user))
+            except SandboxError as error:
+                cause = str(error)
+                continue
+            await self._run_in(shell, command, user)
             if command.pid is not None:
                 return
-        command.flush()
-        cause = (bytes(command.stdout) + bytes(command.stderr)).decode(errors="replace").strip()
-        raise start_failure(cause or "it has stopped")
+            command.flush()
+            cause = (bytes(command.stdout) + bytes(command.stderr)).decode(errors="replace")
+        # If the runtime is well, and bash worked until commands ran here, they have broken it.
+        kind = BrokenBashError if self.used and await self.is_running() else SandboxError
+        raise kind(
+            f"cannot start bash in the sandbox: {cause.strip()[-1000:] or 'it ended at once'}"
+        )
+
+    async def _run_in(self, shell: Shell, command: Command, user: str) -> None:
+        reading = self._readers.start(shell.run(command))
+        try:
+            await asyncio.wait((reading, shell.process.ended), return_when="FIRST_COMPLETED")
+            if not reading.done():
+                await asyncio.wait([reading], timeout=0.1)  # What the shell wrote last.
+            self.used |= command.pid is not None
+            if command.pid is not None and command.exit_code is None:
+                await self._outlive_shell(command.pid, reading)
+        finally:
+            if command.pid is None:
+                await self._give_up_unstarted(command, shell, reading)
+            elif command.left_shell_clean:
+                self._idle[user].append(shell)
+            else:
+                self.used = True
+                self._readers.start(shell.linger(reading))
 
     async def _give_up_unstarted(
         self, command: Command, shell: Shell, reading: asyncio.Task[None]
@@ -260,7 +278,7 @@ class Sandbox(ABC):
         with suppress(TimeoutError, SandboxError):
             async with asyncio.timeout(_INTERRUPT_TIMEOUT_SEC):
                 await self._run(survey, user)
-                listing = bytes(survey.stdout)
+                listing = bytes(survey.stdout).decode(errors="replace")
                 kill = interrupt.kill_script(
                     command.pid, listing, spare_background=spare_background
                 )

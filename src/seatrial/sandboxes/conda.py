@@ -1,12 +1,30 @@
 """Installing programs from conda-forge, without root and without conda."""
 
+import hashlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from seatrial.errors import SandboxError
+from seatrial.sandboxes.locks import locked
 from seatrial.sandboxes.options import SandboxOptions
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]
+
+
+async def install_once(specs: Sequence[str], title: str, options: SandboxOptions) -> Path:
+    """Gives a prefix in the cache that has these host programs."""
+    prefix = options.cache_dir / "tools" / short_hash(list(specs))
+    if not (prefix / "complete").exists():
+        async with locked(options.cache_dir / "locks" / prefix.name):
+            if not (prefix / "complete").exists():
+                options.notify(f"Installing {title} from conda-forge")
+                await install(specs, prefix, options)
+                (prefix / "complete").touch()
+    return prefix
 
 
 async def install(
@@ -33,7 +51,11 @@ async def install(
     try:
         gateway = rattler.Gateway(cache_dir=cache / "indexes")
         records = await rattler.solve(
-            ["conda-forge"], specs, gateway, platforms=[subdir, "noarch"], virtual_packages=system
+            ["conda-forge"],
+            specs,
+            gateway,
+            platforms=[subdir, "noarch"] if for_image else None,
+            virtual_packages=system,
         )
         await rattler.install(
             records,

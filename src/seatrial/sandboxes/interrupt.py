@@ -1,7 +1,8 @@
 """Finding the processes that belong to a command, in order to kill them."""
 
+import re
+import signal
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 
@@ -10,55 +11,63 @@ class _Process:
     pid: int
     parent: int
     group: int
-    background: bool
+    ignores_interrupt: bool
 
 
 def survey_script(command_pid: int) -> str:
-    """Stops the command, so that it starts nothing more, and lists the sandbox's processes.
-
-    A command starts with /dev/null open for reading and writing. A shell opens it anew, for
-    reading alone, for what it starts with `&`. That tells a background job from the rest.
-    """
+    """Stops the command, so that it starts nothing more, and lists processes and their sockets."""
     return f"""
         exec 2>/dev/null
         kill -STOP -- -{command_pid}
         for process in /proc/[0-9]*; do
-          stat= flags=2
-          read -r -d '' stat <$process/stat
-          [[ $process/fd/0 -ef /dev/null ]] && {{ read -r; read -r _ flags; }} <$process/fdinfo/0
-          stat=(${{stat##*) }})
-          echo "${{process#/proc/}} ${{stat[1]}} ${{stat[2]}} $((!(flags & 3)))"
+          stat=; read -r -d '' stat <$process/stat; stat=(${{stat##*) }})
+          echo "process ${{process#/proc/}} ${{stat[1]}} ${{stat[2]}} ${{stat[30]}}"
         done
+        for table in tcp tcp6 unix; do echo "$(</proc/net/$table)"; done
+        ls -l /proc/[0-9]*/fd
     """
 
 
-def kill_script(command_pid: int, survey: bytes, *, spare_background: bool) -> str:
-    rows = (line.split() for line in survey.splitlines())
+def kill_script(command_pid: int, survey: str, *, spare_background: bool) -> str:
+    rows = re.findall(r"^process (\d{1,9}) (\d{1,9}) (\d{1,9}) (\d{1,20})$", survey, re.M)
     processes = [
-        _Process(int(row[0]), int(row[1]), int(row[2]), row[3] == b"1")
-        for row in rows
-        if len(row) == 4 and all(word.isdigit() for word in row)
+        _Process(int(pid), int(parent), int(group), bool(int(ignored) >> signal.SIGINT - 1 & 1))
+        for pid, parent, group, ignored in rows
     ]
-    victims = set(_victims(command_pid, processes, spare_background))
+    children = defaultdict(list)
+    for process in processes:
+        is_orphan = process.group == command_pid and process.parent <= 1
+        children[command_pid if is_orphan else process.parent].append(process)
+    servers = _servers(survey) if spare_background else set()
+    family = children.pop(command_pid, [])
+    for process in family:  # It grows as we go, parents first.
+        if not (spare_background and (process.pid in servers or process.parent <= 1)):
+            family += children.pop(process.pid, [])
     if not spare_background:
-        return _signal("KILL", {command_pid, -command_pid, *victims})
+        return _signal("KILL", {command_pid, -command_pid, *(each.pid for each in family)})
+
+    # A shell has what it starts with `&` ignore SIGINT. `system()` does so too, but for itself.
+    victims, waiting = set(), set()
+    for process in reversed(family):
+        in_background = process.ignores_interrupt and process.pid not in waiting
+        if not (in_background or process.pid in servers or process.parent <= 1):
+            victims.add(process.pid)
+            waiting.add(process.parent)
     spared = {each.pid for each in processes if each.group == command_pid} - {command_pid, *victims}
     # In this order, since the kernel hangs up on a group that loses its leader while stopped.
     return _signal("KILL", victims) + _signal("CONT", spared) + _signal("KILL", {command_pid})
 
 
+def _servers(survey: str) -> set[int]:
+    """The processes that have a listening socket."""
+    tcp = re.findall(r"^ *\d+: \S+ \S+ 0A(?: +\S+){5} +(\d+)", survey, re.M)
+    unix = re.findall(r"^\w+: \w+ \w+ 00010000 \w+ \w+ +(\d+)", survey, re.M)
+    return {
+        int(pid)
+        for pid, listing in re.findall(r"^/proc/(\d{1,9})/fd:\n((?:.+\n)*)", survey, re.M)
+        if {*tcp, *unix} & set(re.findall(r"socket:\[(\d+)\]", listing))
+    }
+
+
 def _signal(name: str, pids: set[int]) -> str:
     return f"kill -{name} -- {' '.join(map(str, pids))}\n"
-
-
-def _victims(command_pid: int, processes: list[_Process], spare_background: bool) -> Iterator[int]:
-    children = defaultdict(list)
-    for process in processes:
-        orphaned_member = process.group == command_pid and process.parent <= 1
-        children[command_pid if orphaned_member else process.parent].append(process)
-    pending = [command_pid]
-    while pending:
-        for child in children.pop(pending.pop(), []):
-            if not (spare_background and (child.background or child.parent <= 1)):
-                pending.append(child.pid)
-                yield child.pid

@@ -38,6 +38,8 @@ class SandboxOptions:
     cache_dir: Path = field(default_factory=default_cache_dir)
     registry_mirror: str | None = None
     force_build: bool = False
+    rebuild: bool = False
+    """Build even what is cached."""
     build_time: TimeLimit = field(default_factory=TimeLimit)
     ca_bundle: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -55,6 +57,14 @@ class SandboxOptions:
     def build_args(self) -> dict[str, str]:
         """The proxy settings, which builders accept without an `ARG` and keep out of the image."""
         return {name: value for name, value in self.env.items() if name.lower() in _PROXY_VARIABLES}
+
+    @cached_property
+    def overrides_main(self) -> bool:
+        if self.compose_override is None:
+            return False
+        from seatrial.sandboxes.compose.override import read_override
+
+        return read_override(self.compose_override, {"main"}) is not None
 
     @cached_property
     def ca_files(self) -> dict[str, bytes]:

@@ -1,18 +1,20 @@
 """A provider: where sandboxes come from."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from contextlib import AsyncExitStack
 
 from seatrial.sandboxes.background import Background
-from seatrial.sandboxes.base import Capacity, Sandbox, SandboxSpec, environments
+from seatrial.sandboxes.base import Capacity, Sandbox, SandboxSpec
 from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.images import Image, Images
 from seatrial.sandboxes.options import SandboxOptions
+from seatrial.sandboxes.recipes import Source, main_source
 from seatrial.tasks import Environment, Task
 
 
 def has_limits(task: Task) -> bool:
-    return any(each.config.cpus or each.config.memory_mb for each in environments(task))
+    return any(each.config.cpus or each.config.memory_mb for each in task.environments)
 
 
 class Provider(ABC):
@@ -41,12 +43,26 @@ class Provider(ABC):
     async def facts(self) -> dict[str, str]:
         """What `doctor` says of this provider."""
 
+    async def sources(self, environment: Environment) -> dict[str, Source]:
+        """What each service's image comes from."""
+        source = main_source(environment, self.options)
+        assert source is not None  # Only a Compose file can stand in for it.
+        return {"main": source}
+
+    async def service_images(self, environment: Environment) -> dict[str, Image]:
+        seconds = self.options.build_time.applied_to(environment.config.build_timeout_sec)
+        sources = await self.sources(environment)
+        images = await asyncio.gather(
+            *(self.images.get(each, seconds) for each in sources.values())
+        )
+        return dict(zip(sources, images, strict=True))
+
     async def prepare(self, environment: Environment) -> Image:
         """Get every image that `environment` needs, and give the sandbox's own."""
-        return await self.images.get(environment)
+        return (await self.service_images(environment))["main"]
 
     def uses_compose(self, environment: Environment) -> bool:
-        return environment.compose_file is not None
+        return environment.compose_file is not None or self.options.overrides_main
 
     def suitable_gpus(self, environment: Environment) -> list[Gpu]:
         kinds = () if self.options.ignore_gpu_type else environment.config.gpu_types

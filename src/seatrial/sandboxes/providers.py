@@ -4,7 +4,6 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from seatrial.errors import ImageError, SandboxError, UsageError
-from seatrial.sandboxes.base import environments
 from seatrial.sandboxes.options import SandboxOptions
 from seatrial.sandboxes.provider import Provider
 from seatrial.tasks import Task
@@ -80,6 +79,6 @@ class Providers:
 
 async def _with_images(provider: Provider, task: Task) -> Provider:
     """Both at the start, so that no model is paid for work that cannot be graded."""
-    for environment in environments(task):
+    for environment in task.environments:
         await provider.prepare(environment)
     return provider

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Protocol
 
-from seatrial.errors import BrokenBashError, SandboxError
 from seatrial.sandboxes.output import CappedOutput
 
 STDOUT, STDERR = 1, 2
@@ -135,13 +134,6 @@ class Shell:
                 await asyncio.sleep(0.005)  # A background `yes` must not keep us busy.
         finally:
             self.process.close()
-
-
-def start_failure(cause: str) -> SandboxError:
-    """Tells a fault in the sandbox's own files from a fault in the runtime."""
-    in_files = re.search(r"""exec: \\?"bash|exec \S*/bash: |bash: error while loading""", cause)
-    kind = BrokenBashError if in_files else SandboxError
-    return kind(f"cannot start bash in the sandbox: {cause}")
 
 
 def _quote(word: str) -> bytes:

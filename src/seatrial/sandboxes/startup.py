@@ -10,7 +10,7 @@ from typing import Any
 
 from seatrial.errors import HealthcheckError, SandboxError
 from seatrial.sandboxes import archives, transfer
-from seatrial.sandboxes.base import Sandbox, SandboxSpec
+from seatrial.sandboxes.base import KEEP_ALIVE, Sandbox, SandboxSpec
 from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.options import CA_ENV
 from seatrial.sandboxes.provider import Provider
@@ -46,6 +46,7 @@ async def start_sandbox(
                 await _furnish(sandbox, environment, options.ca_files)
         except TimeoutError:
             raise SandboxError(f"the sandbox did not start in {seconds:g} s") from None
+        sandbox.used = False
         yield sandbox
     finally:
         if sandbox:
@@ -59,6 +60,7 @@ async def await_health(sandbox: Sandbox, check: Healthcheck) -> None:
         in_grace = time.monotonic() < grace_ends
         result = await sandbox.exec(check.command, timeout=check.timeout_sec)
         if result.exit_code == 0:
+            sandbox.used = False
             return
         failures += not in_grace
         if failures >= max(check.retries, 1):
@@ -71,7 +73,7 @@ async def _furnish(sandbox: Sandbox, environment: Environment, files: Mapping[st
     entries = [*logs, *files.items()]
     await transfer.send(sandbox, lambda archive: archives.pack_contents(archive, entries))
     image, workdir = sandbox.spec.image, sandbox.spec.workdir
-    if image.entrypoint:
+    if image.entrypoint or sandbox.own_command:
         await _run_entrypoint(sandbox)
     if check := _image_healthcheck(image.config.get("Healthcheck") or {}):
         await await_health(sandbox, check)
@@ -80,31 +82,35 @@ async def _furnish(sandbox: Sandbox, environment: Environment, files: Mapping[st
 
 
 async def _run_entrypoint(sandbox: Sandbox) -> None:
-    """Start it with Harbor's arguments, and wait until its set-up is over: until it runs them.
+    """Start it with Harbor's arguments, unless Compose has, and wait until its set-up is over.
 
     It is not the first process, so the sandbox survives an agent that kills it.
     """
     image = sandbox.spec.image
+    command = shlex.join(sandbox.own_command or [*image.entrypoint, *KEEP_ALIVE])
+    if sandbox.own_command:  # The first process becomes `sleep` once the command has ended.
+        launch, check = "", "[[ $(</proc/1/comm) != sleep ]] || exit 0"
+    else:
+        launch, check = (
+            f"set -m; {command} & set +m",
+            "kill -0 $! 2>/dev/null || { wait $!; exit; }",
+        )
     script = f"""
-        set -m
-        {shlex.join(image.entrypoint)} sh -c 'sleep infinity' &
-        set +m
-        while ((SECONDS < {_ENTRYPOINT_WAIT_SEC})); do
+        {launch}
+        while {check}; ((SECONDS < {_ENTRYPOINT_WAIT_SEC * ("sleep infinity" in command)})); do
           for process in /proc/[0-9]*; do
             read -r -d '' program 2>/dev/null <$process/cmdline
             [[ $program == sleep && $process != /proc/1 ]] &&
               {{ read -r -d ''; read -r -d '' how_long; }} 2>/dev/null <$process/cmdline &&
               [[ $how_long == infinity ]] && exit {_STILL_RUNNING}
           done
-          kill -0 $! 2>/dev/null || {{ wait $!; exit; }}
           sleep 0.02
         done
         exit {_STILL_RUNNING}
     """
     result = await sandbox.exec(script, cwd=image.workdir)
     if result.exit_code != _STILL_RUNNING:
-        ending = result.failure or "ended without running its arguments"
-        raise SandboxError(f"the image's ENTRYPOINT {ending}")
+        raise SandboxError(f"the start-up command `{command}` {result.failure or 'has ended'}")
 
 
 def _image_healthcheck(declared: Mapping[str, Any]) -> Healthcheck | None:

@@ -12,7 +12,7 @@ _st_run() {
   set -m # A process group of its own, and no ignored SIGINT.
   {
     printf '%s%d\n' "$1" "$BASHPID"
-    cd -- "$2" || exit 126
+    cd -- "$2" 2>/dev/null || echo "[cannot enter $2, so this runs in $PWD]" >&2
     unset OLDPWD
     for _st_pair in "${@:4}"; do export -- "$_st_pair"; done
     # The kernel limits one argument to 128 KiB, and a character may take four bytes.

@@ -1,10 +1,11 @@
 """Moving files in and out of any sandbox."""
 
 import asyncio
+import posixpath
 import tarfile
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -45,8 +46,20 @@ async def upload(
 
 async def reset_folders(sandbox: Sandbox, paths: Sequence[str]) -> None:
     """Make each an empty folder of mode 777: a file replaces it, and a new folder that file."""
-    entries = [(path, content) for path in paths for content in (b"", None)]
-    await send(sandbox, lambda archive: archives.pack_contents(archive, entries))
+
+    async def place(folders: Sequence[str], *contents: bytes | None) -> None:
+        entries = [(path, content) for path in folders for content in contents]
+        await send(sandbox, lambda archive: archives.pack_contents(archive, entries))
+
+    try:
+        await place(paths, b"", None)
+    except TransferError:
+        # A parent is no folder; or one is a volume, or being written to, and is only emptied.
+        await place([parent for path in paths if (parent := posixpath.dirname(path)) != "/"], None)
+        for path in paths:
+            with suppress(TransferError):
+                await place([path], b"")
+        await place(paths, None)
 
 
 @asynccontextmanager

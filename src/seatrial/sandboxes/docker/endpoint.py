@@ -35,6 +35,10 @@ class Endpoint:
     certificates: Path | None = None
     verify: bool = True
 
+    @property
+    def is_local(self) -> bool:
+        return self.host.startswith("unix://")
+
     async def connect(self) -> Connection:
         url = urlsplit(self.host if "://" in self.host else f"tcp://{self.host}")
         if url.scheme == "unix":

@@ -4,13 +4,14 @@ import asyncio
 import json
 import os
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import IO, Any
 from urllib.parse import urlencode
 
 import h11
 
 from seatrial.errors import SandboxError
+from seatrial.sandboxes.background import uninterrupted
 from seatrial.sandboxes.docker.endpoint import Connection, Endpoint
 
 _CHUNK = 1 << 18
@@ -112,6 +113,16 @@ class Engine:
     ) -> Any:
         async with self.exchange(method, path, query, body) as exchange:
             return json.loads(await exchange.content() or b"null")
+
+    async def change(
+        self, path: str, body: Mapping[str, object] | None = None, **query: str
+    ) -> Any:
+        """The engine would go on with a request that we abandoned, and we could not undo it."""
+        return await uninterrupted(self.call("POST", path, query, body))
+
+    async def remove(self, path: str) -> None:
+        with suppress(SandboxError):  # It was never made, or it has gone with the engine.
+            await self.call("DELETE", path, {"force": "1", "v": "1"})
 
     async def inspect(self, path: str) -> Any:
         """None if there is no such object."""

@@ -1,19 +1,17 @@
 """Pulling and building with the `docker` command, which has the user's logins and BuildKit."""
 
-import asyncio
 import os
 import re
 import shutil
-import signal
-import tempfile
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote
 
 from seatrial.errors import ImageError
 from seatrial.sandboxes.docker.engine import Engine
-from seatrial.sandboxes.images import Build, Image, Images, failure_text, registry_of
+from seatrial.sandboxes.images import Build, Image, Images, registry_of
 from seatrial.sandboxes.options import SandboxOptions
+from seatrial.sandboxes.programs import run_program
 
 
 class DockerImages(Images):
@@ -25,7 +23,7 @@ class DockerImages(Images):
     async def find(self, name: str) -> Image | None:
         for candidate in filter(None, (name, self._mirrored(name))):
             if found := await self._engine.inspect(f"/images/{quote(candidate)}/json"):
-                return Image(found["Id"], found.get("Config") or {})
+                return Image(candidate, found["Id"], found.get("Config") or {})
         return None
 
     async def pull(self, reference: str) -> None:
@@ -56,23 +54,8 @@ class DockerImages(Images):
             )
         # The legacy builder would drop the bodies of heredocs without a word.
         env = os.environ | self.options.build_args | {"DOCKER_BUILDKIT": "1"}
-        with tempfile.TemporaryFile() as log:
-            process = await asyncio.create_subprocess_exec(
-                *("docker", *arguments),
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=env,
-                start_new_session=True,
-            )
-            try:
-                if await process.wait():
-                    raise ImageError(f"cannot {purpose}:\n{failure_text(log)}")
-            except asyncio.CancelledError:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)  # The engine stops when they hang up.
-                await process.wait()
-                raise
+        if (done := await run_program(["docker", *arguments], env=env)).status:
+            raise ImageError(f"cannot {purpose}:\n{done.complaint}")
 
 
 def _hub_path(reference: str) -> str:

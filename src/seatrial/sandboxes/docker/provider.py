@@ -2,22 +2,36 @@
 
 import asyncio
 import secrets
-from contextlib import suppress
+import shutil
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from seatrial.errors import SandboxError
-from seatrial.sandboxes.base import IDLE, PROCESS_LIMIT, Capacity, Sandbox, SandboxSpec
+from seatrial.errors import SandboxError, UsageError
+from seatrial.sandboxes import starter_image
+from seatrial.sandboxes.base import (
+    IDLE,
+    PROCESS_LIMIT,
+    Capacity,
+    Sandbox,
+    SandboxSpec,
+)
+from seatrial.sandboxes.docker.container import DockerContainer
 from seatrial.sandboxes.docker.endpoint import find_endpoint
-from seatrial.sandboxes.docker.engine import Engine, EngineError
+from seatrial.sandboxes.docker.engine import Engine
 from seatrial.sandboxes.docker.images import DockerImages
+from seatrial.sandboxes.docker.networks import GUEST_DNS, GUEST_DROPS, SHARED, NetworkNeed, Networks
 from seatrial.sandboxes.docker.sandbox import DockerSandbox
+from seatrial.sandboxes.gateway import network_kind
+from seatrial.sandboxes.gpus import find_gpus
+from seatrial.sandboxes.images import Image
 from seatrial.sandboxes.provider import Provider, has_limits
+from seatrial.sandboxes.recipes import Source
 from seatrial.sandboxes.shell import SHELL_ARGV
 from seatrial.tasks import Environment, Task
 
-NETWORK = "seatrial"
-LABEL = "seatrial.sandbox"
-_NO_TRAFFIC_BETWEEN = {"com.docker.network.bridge.enable_icc": "false"}
-_MTU = "com.docker.network.driver.mtu"
+if TYPE_CHECKING:
+    from seatrial.sandboxes.compose.project import Project
+
 _ANSWER_TIMEOUT_SEC = 30
 
 
@@ -26,39 +40,74 @@ class DockerProvider(Provider):
 
     async def open(self) -> None:
         self._engine = Engine(find_endpoint())
+        self._projects: dict[Environment, Project] = {}
         try:
             async with asyncio.timeout(_ANSWER_TIMEOUT_SEC):
-                self._info, _ = await asyncio.gather(
-                    self._engine.call("GET", "/info"), self._ensure_network()
-                )
+                self._info = await self._engine.call("GET", "/info")
         except (SandboxError, TimeoutError) as error:
             cause = str(error) or f"no answer from Docker at {self._engine.endpoint.host}"
             raise SandboxError(f"{cause}. Start Docker, or set DOCKER_HOST") from error
-        self.capacity = Capacity(self._info["NCPU"], self._info["MemTotal"] >> 20)
+        has_toolkit = self._engine.endpoint.is_local and shutil.which(
+            "nvidia-container-runtime-hook"
+        )
+        gpus = await asyncio.to_thread(find_gpus) if has_toolkit else ()
+        self.capacity = Capacity(self._info["NCPU"], self._info["MemTotal"] >> 20, gpus)
         has_mirror = bool((self._info.get("RegistryConfig") or {}).get("Mirrors"))
         self.images = DockerImages(self.options, self._engine, has_mirror)
+        self._networks = Networks(self._engine, self.images)
+        self._closers.push_async_callback(self._networks.close)
+        await self._networks.open()
 
     async def obstacles(self, task: Task) -> list[str]:
+        found, services = [], {"main"}
         if has_limits(task) and not self._holds_limits:
-            return ["this engine cannot limit CPU and memory; see the warnings of `docker info`"]
-        return []
+            found.append("this engine cannot limit CPU and memory; see what `docker info` warns of")
+        for environment in task.environments:
+            found += self._gpu_obstacles(environment)
+            try:
+                if project := await self._project(environment):
+                    found += project.obstacles
+                    services |= (
+                        project.services.keys() if environment is task.environment else set()
+                    )
+            except UsageError as error:
+                return [*found, str(error)]
+        unknown = sorted(task.sidecars_named - services)
+        return found + [f"the task collects from {name!r}, which is no service" for name in unknown]
 
     async def facts(self) -> dict[str, str]:
+        limits = f"cgroup v{self._info.get('CgroupVersion')}" if self._holds_limits else "none"
         return {
             "engine": f"{self._info['ServerVersion']} at {self._engine.endpoint.host}",
-            "limits": f"cgroup v{self._info.get('CgroupVersion')}"
-            if self._holds_limits
-            else "none",
+            "limits": limits,
+            "GPUs": self._gpu_models,
         }
+
+    async def sources(self, environment: Environment) -> dict[str, Source]:
+        project = await self._project(environment)
+        return project.sources if project else await super().sources(environment)
+
+    async def prepare(self, environment: Environment) -> Image:
+        if network_kind(environment.policies) == "filtered":
+            await self.images.get(starter_image.NAME)  # For the gateway.
+        image, project = await super().prepare(environment), await self._project(environment)
+        return replace(image, config={**image.config, **project.main_config}) if project else image
 
     async def create(self, spec: SandboxSpec, environment: Environment) -> Sandbox:
         name = f"seatrial-{secrets.token_hex(6)}"
-        sandbox = DockerSandbox(spec, self._engine, name)
-        starting = self._teardowns.start(self._start(name, spec))
+        project = await self._project(environment)
+        container = DockerContainer(self._engine, f"{name}-main-1" if project else name)
+        sandbox = DockerSandbox(spec, container)
         try:
-            await asyncio.shield(starting)
+            if project:
+                from seatrial.sandboxes.compose.launch import launch
+
+                images = await self.service_images(environment)
+                await launch(project, name, sandbox, images, self._networks, self.capacity)
+            else:
+                await self._start_alone(sandbox)
         except BaseException:
-            self._teardowns.start(_remove_after(starting, sandbox))
+            self.discard(sandbox)
             raise
         return sandbox
 
@@ -66,49 +115,54 @@ class DockerProvider(Provider):
     def _holds_limits(self) -> bool:
         return bool(self._info.get("MemoryLimit") and self._info.get("CpuCfsQuota"))
 
-    async def _start(self, name: str, spec: SandboxSpec) -> None:
-        container = {
-            "Image": spec.image.id,
-            "Entrypoint": [*SHELL_ARGV, "-c", IDLE],
-            "Cmd": [],
-            "WorkingDir": spec.workdir,
-            "Env": [f"{variable}={value}" for variable, value in spec.env.items()],
-            "Healthcheck": {"Test": ["NONE"]},
-            "Labels": {LABEL: ""},
-            "HostConfig": {
-                "NetworkMode": NETWORK if spec.network == "open" else "none",
-                "Memory": (spec.memory_mb or 0) << 20,
-                # Unlike NanoCpus, a quota may exceed the machine's CPUs.
-                "CpuQuota": spec.cpu_quota,
-                "CpuPeriod": spec.CPU_PERIOD if spec.cpus else 0,
-                "PidsLimit": PROCESS_LIMIT,
-                "Init": False,
-                "LogConfig": {"Type": "none"},
-            },
-        }
-        await self._engine.call("POST", "/containers/create", {"name": name}, container)
-        await self._engine.call("POST", f"/containers/{name}/start")
+    @property
+    def _gpu_models(self) -> str:
+        none = "none, which takes a local engine, nvidia-smi and the NVIDIA Container Toolkit"
+        return ", ".join(gpu.model for gpu in self.capacity.gpus) or none
 
-    async def _ensure_network(self) -> None:
-        """One bridge for all trials: a network for each would use up the engine's address pools."""
-        if found := await self._engine.inspect(f"/networks/{NETWORK}"):
-            if not _NO_TRAFFIC_BETWEEN.items() <= (found.get("Options") or {}).items():
-                remedy = f"remove it with `docker network rm {NETWORK}`"
-                raise SandboxError(f"trials could reach each other on the network; {remedy}")
-            return
-        # The engine's own MTU setting applies to its default bridge alone.
-        default = (await self._engine.inspect("/networks/bridge") or {}).get("Options") or {}
-        options = _NO_TRAFFIC_BETWEEN | {key: default[key] for key in [_MTU] if key in default}
-        try:
-            request = {"Name": NETWORK, "CheckDuplicate": True, "Options": options}
-            await self._engine.call("POST", "/networks/create", body=request)
-        except EngineError as error:
-            if error.status != 409:  # Another job has just made it.
-                raise
+    def _gpu_obstacles(self, environment: Environment) -> list[str]:
+        config = environment.config
+        if len(self.suitable_gpus(environment)) >= config.gpus:
+            return []
+        need = f"the task needs {config.gpus} x {' or '.join(config.gpu_types) or 'GPU'}"
+        only_the_model = len(self.capacity.gpus) >= config.gpus
+        waiver = """; --env-params '{"resources": {"ignore_gpu_type": true}}' accepts any model"""
+        return [f"{need}, and this machine has {self._gpu_models}{waiver * only_the_model}"]
 
+    async def _project(self, environment: Environment) -> "Project | None":
+        if self.uses_compose(environment) and environment not in self._projects:
+            from seatrial.sandboxes.compose.project import load_project
 
-async def _remove_after(starting: asyncio.Task[None], sandbox: Sandbox) -> None:
-    """The engine goes on with a request that we abandon, so it has to end first."""
-    with suppress(SandboxError):
-        await starting
-    await sandbox.close()
+            is_local = self._engine.endpoint.is_local
+            self._projects[environment] = await load_project(environment, self.options, is_local)
+        return self._projects.get(environment)
+
+    async def _start_alone(self, sandbox: DockerSandbox) -> None:
+        spec, container = sandbox.spec, sandbox.container
+        network: dict[str, object] = {"NetworkMode": SHARED if spec.network == "open" else "none"}
+        if spec.network == "filtered":
+            await self._networks.create(sandbox, {container.name: NetworkNeed()})
+            network = {"NetworkMode": container.name, "Dns": GUEST_DNS, "CapDrop": GUEST_DROPS}
+        gpus = {"DeviceIDs": [gpu.id for gpu in spec.gpus], "Capabilities": [["gpu"]]}
+        sandbox.undo.push_async_callback(container.remove)
+        await container.create(
+            {
+                "Image": spec.image.id,
+                "Entrypoint": [*SHELL_ARGV, "-c", IDLE],
+                "Cmd": [],
+                "WorkingDir": spec.workdir,
+                "Env": [f"{variable}={value}" for variable, value in spec.env.items()],
+                "HostConfig": {
+                    **network,
+                    "Memory": (spec.memory_mb or 0) << 20,
+                    # Unlike NanoCpus, a quota may exceed the machine's CPUs.
+                    "CpuQuota": spec.cpu_quota,
+                    "CpuPeriod": spec.CPU_PERIOD if spec.cpus else 0,
+                    "PidsLimit": PROCESS_LIMIT,
+                    "DeviceRequests": [{"Driver": "nvidia", **gpus}] if spec.gpus else [],
+                    "Init": False,
+                    "LogConfig": {"Type": "none"},
+                },
+            }
+        )
+        await container.start()

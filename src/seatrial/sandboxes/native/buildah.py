@@ -12,11 +12,12 @@ from pathlib import Path
 from seatrial.errors import ImageError
 from seatrial.keeper.network import RESOLVER
 from seatrial.sandboxes.docker.endpoint import read_config
-from seatrial.sandboxes.images import Build, Image, Images, failure_text, registry_of
+from seatrial.sandboxes.images import Build, Image, Images, registry_of
 from seatrial.sandboxes.native.keeper import Keeper
 from seatrial.sandboxes.native.router import Link
 from seatrial.sandboxes.native.tools import Tools
 from seatrial.sandboxes.options import SandboxOptions
+from seatrial.sandboxes.programs import failure_text
 
 # What Docker's builder allows, and buildah does not.
 _EXTRA_CAPABILITIES = "AUDIT_WRITE,MKNOD,NET_RAW,SYS_CHROOT"
@@ -43,7 +44,7 @@ class Buildah(Images):
             record = json.loads(self._record(name).read_bytes())
         except FileNotFoundError:
             return None
-        image = Image(record["id"], record["config"], tuple(record["layers"]))
+        image = Image(name, record["id"], record["config"], tuple(record["layers"]))
         whole = all((self._store / "overlay" / layer).exists() for layer in image.layers)
         return image if whole else None
 

@@ -24,6 +24,12 @@ _NO_NAMESPACES = (
 )
 
 
+def python_argv(program: str) -> list[str]:
+    """A bare interpreter, whose first argument says where Seatrial is."""
+    library = str(Path(seatrial.__file__).parent.parent)
+    return [sys.executable, "-I", "-S", "-Xutf8", "-c", program, library]
+
+
 async def readable(descriptor: int) -> None:
     loop = asyncio.get_running_loop()
     ready = asyncio.Event()
@@ -84,11 +90,9 @@ class Keeper:
         self.folder = home / "running" / secrets.token_hex(6)
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        library = str(Path(seatrial.__file__).parent.parent)
-        python = [sys.executable, "-I", "-S", "-Xutf8", "-c", _BOOT]
         with theirs:
             self._process = subprocess.Popen(
-                [*launcher, *python, library, str(self.folder), str(own_scope)],
+                [*launcher, *python_argv(_BOOT), str(self.folder), str(own_scope)],
                 stdin=theirs.fileno(),
                 stdout=self._log,
                 stderr=self._log,

@@ -61,9 +61,7 @@ def container(
     guarded = ["nosuid", "noexec", "nodev"]
     mounts = [
         ("/proc", "proc", "proc", guarded),
-        ("/dev", "tmpfs", "tmpfs", ["nosuid", "strictatime", "mode=755", "size=65536k"]),
-        ("/dev/pts", "bind", "pts", ["bind"]),
-        ("/dev/shm", "bind", "shm", ["bind"]),
+        ("/dev", "bind", "dev", ["rbind"]),
         ("/dev/mqueue", "mqueue", "mqueue", guarded),
         ("/sys", "sysfs", "sysfs", [*guarded, "ro"]),
     ]

@@ -5,8 +5,9 @@ import os
 import select
 from collections.abc import Awaitable, Callable
 
+from seatrial.errors import SandboxError
 from seatrial.sandboxes.native.keeper import readable
-from seatrial.sandboxes.shell import STDERR, STDOUT, start_failure
+from seatrial.sandboxes.shell import STDERR, STDOUT
 
 
 class PipedProcess(asyncio.Protocol):
@@ -39,7 +40,7 @@ class PipedProcess(asyncio.Protocol):
                     os.close(descriptor)
             if not started:
                 cause = (await process.read() or (STDERR, b"it gave no reason"))[1]
-                raise start_failure(cause.decode(errors="replace").strip())
+                raise SandboxError(cause.decode(errors="replace").strip())
         except BaseException:
             process.close()
             raise

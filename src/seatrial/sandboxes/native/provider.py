@@ -4,7 +4,7 @@ import asyncio
 import os
 
 from seatrial.errors import SandboxError
-from seatrial.sandboxes.base import Sandbox, SandboxSpec, environments
+from seatrial.sandboxes.base import Sandbox, SandboxSpec
 from seatrial.sandboxes.gateway import network_kind
 from seatrial.sandboxes.native import host
 from seatrial.sandboxes.native.buildah import Buildah
@@ -29,6 +29,8 @@ class NativeProvider(Provider):
 
     async def open(self) -> None:
         host.check_kernel()
+        if set(",:") & set(str(self.options.cache_dir)):  # They separate mount options and paths.
+            raise SandboxError("set SEATRIAL_CACHE_DIR to a path with no comma or colon")
         self.capacity = host.capacity()
         self._tools = await find_tools(self.options)
         cgroups, rootless = host.find_cgroups(), os.geteuid() != 0
@@ -48,7 +50,7 @@ class NativeProvider(Provider):
         )
 
     async def obstacles(self, task: Task) -> list[str]:
-        needs = environments(task)
+        needs = task.environments
         networked = any(network_kind(each.policies) != "none" for each in needs)
         found = {
             "it runs no Compose services": any(map(self.uses_compose, needs)),

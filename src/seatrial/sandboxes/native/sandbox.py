@@ -5,6 +5,7 @@ import json
 import secrets
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import IO
 
 from seatrial.errors import SandboxError, TransferError
 from seatrial.sandboxes.base import IDLE, Fetched, Sandbox, SandboxSpec
-from seatrial.sandboxes.native import host, oci
+from seatrial.sandboxes.native import host, names, oci
 from seatrial.sandboxes.native.keeper import Keeper
 from seatrial.sandboxes.native.pipes import PipedProcess
 from seatrial.sandboxes.native.router import Link
@@ -73,6 +74,11 @@ class _View(Sandbox):
     async def get_archive(self, path: str, archive: IO[bytes], limit: int) -> Fetched:
         return await self._transfer("get", archive, path=path, limit=limit)
 
+    async def is_running(self) -> bool:
+        with suppress(SandboxError):
+            return bool(await self._enclosure.request.call("is_running"))
+        return False
+
     async def _transfer(self, method: str, archive: IO[bytes], **arguments: object) -> Fetched:
         self._enclosure.link.check()
         call = partial(self._enclosure.request.call, method, archive.fileno(), view=self._view)
@@ -93,7 +99,9 @@ class _View(Sandbox):
 
     async def verifier_view(self, private: Sequence[str]) -> Sandbox:
         await self._enclosure.request.call("make_private", paths=private)
-        return _VerifierView(self.spec, self._enclosure)
+        view = _VerifierView(self.spec, self._enclosure)
+        view.passage, view.used = self.passage, self.used
+        return view
 
 
 class NativeSandbox(_View):
@@ -101,6 +109,9 @@ class NativeSandbox(_View):
 
     async def start(self) -> None:
         enclosure = self._enclosure
+        if self.spec.network == "filtered" and (router := enclosure.link.router):
+            self.passage = await router.gateway.passage()
+            await self.passage.open({enclosure.link.address: None}, self.spec.policies[0])
         hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
         await enclosure.request.call(
             "mount",
@@ -111,7 +122,7 @@ class NativeSandbox(_View):
             texts={
                 "/etc/hostname": f"{enclosure.name}\n",
                 "/etc/hosts": f"{hosts}{enclosure.link.address}\t{enclosure.name}\n",
-                "/etc/resolv.conf": host.resolv_conf(),
+                "/etc/resolv.conf": names.resolv_conf(),
                 "/.dockerenv": "",  # Scripts look for it to learn that they are in a container.
             },
         )
@@ -140,6 +151,8 @@ class NativeSandbox(_View):
 
     async def destroy(self) -> None:
         await self._enclosure.request.close()
+        if self.passage:  # Not before: without its rules, the sandbox's network is open.
+            await self.passage.close()
         self._enclosure.link.close()
 
 
@@ -153,4 +166,6 @@ class _VerifierView(_View):
         return await self._start_container(name, SHELL_ARGV, user)
 
     async def destroy(self) -> None:
-        """Its processes end with the agent's sandbox."""
+        """Its processes end with the agent's sandbox, where another step may follow."""
+        with suppress(SandboxError):
+            await self._enclosure.request.call("align_process_numbers")

@@ -1,13 +1,11 @@
 """The programs that `native` stands on: the host's own if they are recent, or conda-forge's."""
 
-import hashlib
 import json
 import os
 import re
 import shutil
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 from seatrial.sandboxes import conda
 from seatrial.sandboxes.locks import locked
@@ -32,12 +30,13 @@ async def find_tools(options: SandboxOptions) -> Tools:
     on_host = {name: path for name in _PROGRAMS if (path := shutil.which(name))}
     # Asking for versions is slow, so the answer is kept until one of the programs changes.
     state = (_PROGRAMS, [(path, os.stat(path).st_mtime_ns) for path in on_host.values()])
-    record = options.cache_dir / "tools" / f"{_short_hash(state)}.json"
+    record = options.cache_dir / "tools" / f"{conda.short_hash(state)}.json"
     if not record.exists():
         async with locked(options.cache_dir / "locks" / "tools"):
             paths = {name: path for name, path in on_host.items() if _is_recent(name, path)}
             if lacking := [name for name in _PROGRAMS if name not in paths]:
-                prefix = await _install(lacking, options)
+                specs = [spec for name in lacking for spec in _PROGRAMS[name][1]]
+                prefix = await conda.install_once(specs, ", ".join(lacking), options)
                 paths |= {name: str(prefix / "bin" / name) for name in lacking}
             record.parent.mkdir(exist_ok=True)
             record.with_suffix(".new").write_text(json.dumps(paths))
@@ -45,21 +44,7 @@ async def find_tools(options: SandboxOptions) -> Tools:
     return Tools(**json.loads(record.read_bytes()))
 
 
-async def _install(programs: list[str], options: SandboxOptions) -> Path:
-    specs = [spec for name in programs for spec in _PROGRAMS[name][1]]
-    prefix = options.cache_dir / "tools" / _short_hash(specs)
-    if not (prefix / "complete").exists():
-        options.notify(f"Installing {', '.join(programs)} from conda-forge")
-        await conda.install(specs, prefix, options)
-        (prefix / "complete").touch()
-    return prefix
-
-
 def _is_recent(name: str, path: str) -> bool:
     answer = subprocess.run([path, "--version"], capture_output=True, check=False).stdout
     version = re.search(rb"(\d+)[._](\d+)", answer)
     return version is not None and tuple(map(int, version.groups())) >= _PROGRAMS[name][0]
-
-
-def _short_hash(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:12]

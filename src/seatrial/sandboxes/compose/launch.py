@@ -1,0 +1,205 @@
+"""Starting one trial's copy of a Compose project, which shares nothing with another's."""
+
+import asyncio
+import copy
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from seatrial.errors import SandboxError
+from seatrial.sandboxes.background import uninterrupted
+from seatrial.sandboxes.base import IDLE, KEEP_ALIVE, PROCESS_LIMIT, ROOT, Capacity, SandboxSpec
+from seatrial.sandboxes.compose import privileges
+from seatrial.sandboxes.compose.program import Model, literal, plain
+from seatrial.sandboxes.compose.project import Project
+from seatrial.sandboxes.docker.container import LABEL, DockerContainer
+from seatrial.sandboxes.docker.engine import Engine
+from seatrial.sandboxes.docker.networks import GUEST_DNS, GUEST_DROPS, NetworkNeed, Networks
+from seatrial.sandboxes.docker.sandbox import DockerSandbox
+from seatrial.sandboxes.images import Image
+from seatrial.sandboxes.shell import SHELL_ARGV
+
+# The command is a child of the first process, so that the agent cannot end `main` by killing it.
+_SUPERVISED = f'trap : INT; cd -- "$0"; set -m; "$@" & set +m; wait $!; {IDLE}'
+_LOGGING = {"driver": "json-file", "options": {"max-size": "1m"}}
+_SETTLE_SEC = 1
+
+
+async def launch(
+    project: Project,
+    name: str,
+    sandbox: DockerSandbox,
+    images: Mapping[str, Image],
+    networks: Networks,
+    capacity: Capacity,
+) -> None:
+    """Returns when every dependency and health check has passed."""
+    model, engine = copy.deepcopy(project.model), sandbox.container.engine
+    for service_name, service in model["services"].items():
+        _adapt(service, images[service_name], sandbox.spec)
+        if service_name != "main":
+            sandbox.sidecars[service_name] = DockerContainer(engine, f"{name}-{service_name}-1")
+    sandbox.own_command = _adapt_main(
+        model["services"]["main"], images["main"], sandbox.spec, capacity
+    )
+    await networks.create(sandbox, _take_networks(model, name))
+    await _copy_writable_binds(model, project, project.scratch / name, sandbox)
+    sandbox.undo.push_async_callback(_remove, engine, name)
+    try:
+        up = await project.compose.act(
+            name, model, "up", "--detach", "--wait", env=project.secret_env
+        )
+    except asyncio.CancelledError:
+        # The engine goes on with what Compose had asked for.
+        sandbox.undo.push_async_callback(asyncio.sleep, _SETTLE_SEC)
+        raise
+    if up.status:
+        logs = await project.compose.act(name, model, "logs", "--tail=15", env=project.secret_env)
+        cause, output = up.complaint.rpartition("\n")[2], logs.output.decode(errors="replace")
+        raise SandboxError(f"the services did not start: {cause}\n{output[-3000:]}".strip())
+
+
+def _adapt(service: Model, image: Image, spec: SandboxSpec) -> None:
+    service |= {"image": image.id, "pull_policy": "never", "logging": _LOGGING}
+    service.setdefault("labels", {})[LABEL] = ""
+    # Published ports and fixed names would collide with another trial's.
+    for key in ("build", "ports", "platform"):
+        service.pop(key, None)
+    if alias := service.pop("container_name", None):
+        for network, details in service.get("networks", {}).items():
+            service["networks"][network] = details = details or {}
+            details.setdefault("aliases", []).append(alias)
+    _limit(service, "pids_limit", "pids", PROCESS_LIMIT)
+    if privileges.asks_for_gpus(service):
+        _give_gpus(service, spec)
+    if spec.network != "open" and not service.get("network_mode"):
+        service["dns"] = GUEST_DNS
+    if spec.network == "filtered" and service.get("network_mode") != "none":
+        service["cap_drop"] = sorted({*service.get("cap_drop", []), *GUEST_DROPS})
+
+
+def _adapt_main(
+    main: Model, image: Image, spec: SandboxSpec, capacity: Capacity
+) -> list[str] | None:
+    """Gives the command that it starts, unless that is only to keep it alive."""
+    main["environment"] |= {name: literal(value) for name, value in spec.env.items()}
+    if spec.cpus:
+        _limit(main, "cpus", "cpus", min(spec.cpus, capacity.cpus))  # The engine refuses more.
+    if spec.memory_mb:
+        _limit(main, "mem_limit", "memory", str(spec.memory_mb << 20))
+    if spec.gpus:
+        _give_gpus(main, spec)
+    declared = main.get("entrypoint")
+    entrypoint = image.entrypoint if declared is None else [plain(word) for word in declared]
+    command = [*entrypoint, *map(plain, main.get("command") or [])]
+    script = [IDLE] if command == KEEP_ALIVE else [_SUPERVISED, spec.image.workdir, *command]
+    main |= {"entrypoint": [*SHELL_ARGV, "-c"], "command": list(map(literal, script))}
+    main |= {"working_dir": literal(spec.workdir), "init": False}
+    return None if command == KEEP_ALIVE else command
+
+
+def _limit(service: Model, key: str, deploy_key: str, value: object) -> None:
+    """Unless the service has its own. Compose wants all of them in one of its two spellings."""
+    limits = service.get("deploy", {}).get("resources", {}).get("limits")
+    if limits is None:
+        service.setdefault(key, value)
+    elif key not in service:
+        limits.setdefault(deploy_key, str(value) if deploy_key == "cpus" else value)
+
+
+def _give_gpus(service: Model, spec: SandboxSpec) -> None:
+    for key in ("gpus", "runtime"):
+        service.pop(key, None)
+    resources = service.setdefault("deploy", {}).setdefault("resources", {})
+    own = {"driver": "nvidia", "capabilities": ["gpu"], "device_ids": [gpu.id for gpu in spec.gpus]}
+    resources.setdefault("reservations", {})["devices"] = [own]
+
+
+def _take_networks(model: Model, project_name: str) -> dict[str, NetworkNeed]:
+    """We make them, and not Compose, to keep them small and under the policy from the start."""
+    replicas = (
+        s.get("scale") or s.get("deploy", {}).get("replicas") for s in model["services"].values()
+    )
+    containers, needs = sum(count or 1 for count in replicas), {}
+    for key, network in model.get("networks", {}).items():
+        if privileges.is_ours(network):
+            pools = network.get("ipam", {}).get("config", [])
+            fixed: Model = next((pool for pool in pools if "." in pool.get("subnet", "")), {})
+            name, internal = f"{project_name}-{key}", bool(network.get("internal"))
+            needs[name] = NetworkNeed(
+                containers, internal, fixed.get("subnet"), fixed.get("gateway")
+            )
+            model["networks"][key] = {"name": name, "external": True}
+    return needs
+
+
+async def _copy_writable_binds(
+    model: Model, project: Project, folder: Path, sandbox: DockerSandbox
+) -> None:
+    """A trial must change neither the task's files nor another trial's."""
+    mounts = [(Path(plain(mount["source"])).resolve(), mount) for mount in privileges.binds(model)]
+    written = {
+        source
+        for source, mount in mounts
+        if source.is_relative_to(project.task_folder)
+        and not (mount.get("read_only") and source.exists())
+    }
+    if not written:
+        return
+
+    def copy_of(source: Path) -> Path:
+        return folder / "task" / source.relative_to(project.task_folder)
+
+    def copy_all() -> None:
+        project.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for source in sorted(written):
+            if not os.path.lexists(target := copy_of(source)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if source.is_dir():
+                    shutil.copytree(source, target, symlinks=True)
+                elif source.exists():
+                    shutil.copy2(source, target)
+                else:
+                    target.mkdir()
+
+    sandbox.undo.push_async_callback(_remove_folder, folder, sandbox)
+    await uninterrupted(asyncio.to_thread(copy_all))
+    for source, mount in mounts:
+        if any(map(source.is_relative_to, written)):
+            mount["source"] = literal(str(copy_of(source)))
+
+
+async def _remove_folder(folder: Path, sandbox: DockerSandbox) -> None:
+    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+    if folder.exists():  # It holds files of root's, which only a container can remove.
+        helper = DockerContainer(sandbox.container.engine, f"{folder.name}-cleaner")
+        mounts = [{"Type": "bind", "Source": str(folder), "Target": "/copy"}]
+        job = {
+            "Image": sandbox.spec.image.id,
+            "User": ROOT,
+            "Entrypoint": ["rm", "-rf", "/copy/task"],
+        }
+        with suppress(SandboxError, OSError):
+            try:
+                await helper.create(job | {"HostConfig": {"NetworkMode": "none", "Mounts": mounts}})
+                await helper.start()
+                await helper.engine.change(f"{helper.path}/wait")
+            finally:
+                await helper.remove()
+            folder.rmdir()
+
+
+async def _remove(engine: Engine, project_name: str) -> None:
+    """`compose down` would stop the services one by one, and wait for each."""
+    query = {
+        "all": "1",
+        "filters": json.dumps({"label": [f"com.docker.compose.project={project_name}"]}),
+    }
+    with suppress(SandboxError):
+        containers = await engine.call("GET", "/containers/json", query)
+        await asyncio.gather(*(engine.remove(f"/containers/{each['Id']}") for each in containers))
+        volumes = (await engine.call("GET", "/volumes", query))["Volumes"] or []
+        await asyncio.gather(*(engine.remove(f"/volumes/{each['Name']}") for each in volumes))

@@ -1,0 +1,122 @@
+"""One container, through the Engine API."""
+
+import asyncio
+import struct
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from typing import IO
+
+from seatrial.errors import SandboxError, TransferError
+from seatrial.sandboxes.base import KILLED, ROOT, Fetched
+from seatrial.sandboxes.docker.engine import Engine, EngineError, Exchange
+from seatrial.sandboxes.output import CappedOutput, ExecResult
+from seatrial.sandboxes.shell import STDERR, STDOUT
+
+LABEL = "seatrial.sandbox"
+STREAMS = dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True)
+
+
+class AttachedProcess:
+    def __init__(self, exchange: Exchange) -> None:
+        self._reader, self._writer = exchange.reader, exchange.writer
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.closed = False
+
+    def write(self, data: bytes) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(data)
+
+    async def read(self) -> tuple[int, bytes] | None:
+        try:
+            stream, size = struct.unpack(">B3xI", await self._reader.readexactly(8))
+            return STDOUT if stream == STDOUT else STDERR, await self._reader.readexactly(size)
+        except (OSError, asyncio.IncompleteReadError):
+            self.close()
+            return None
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._writer.close()
+            self.ended.set_result(None)
+
+
+class DockerContainer:
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.engine, self.name = engine, name
+        self.path = f"/containers/{name}"
+
+    async def create(self, description: Mapping[str, object]) -> None:
+        labelled = {**description, "Labels": {LABEL: ""}, "Healthcheck": {"Test": ["NONE"]}}
+        await self.engine.change("/containers/create", labelled, name=self.name)
+
+    async def start(self) -> None:
+        await self.engine.change(f"{self.path}/start")
+
+    async def remove(self) -> None:
+        await self.engine.remove(self.path)
+
+    async def attach(self) -> AttachedProcess:
+        query = dict.fromkeys(("stream", "stdin", "stdout", "stderr"), "1")
+        async with self.engine.exchange("POST", f"{self.path}/attach", query, upgrade=True) as line:
+            return AttachedProcess(line)
+
+    async def spawn(self, argv: Sequence[str], **details: object) -> tuple[str, AttachedProcess]:
+        """Gives the path of the `exec` too."""
+        request = {"Cmd": argv, **STREAMS, **details}
+        path = f"/exec/{(await self.engine.call('POST', f'{self.path}/exec', body=request))['Id']}"
+        async with self.engine.exchange("POST", f"{path}/start", body={}, upgrade=True) as line:
+            return path, AttachedProcess(line)
+
+    async def exec(
+        self, command: str, *, user: str | int | None = None, timeout: float | None = None
+    ) -> ExecResult:
+        """With `sh`, since a sidecar may have no bash. One that has ended gives a failure."""
+        argv = ["sh", "-c", 'echo $$; exec sh -c "$0"', command]
+        outputs = {STDOUT: CappedOutput(), STDERR: CappedOutput()}
+        try:
+            account = "" if user is None else str(user)
+            path, process = await self.spawn(argv, User=account, AttachStdin=False)
+        except EngineError as error:
+            if error.status != 409:
+                raise
+            return ExecResult(1, b"", b"the service is not running")
+        status = None
+        with closing(process), suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while piece := await process.read():
+                    outputs[piece[0]].write(piece[1])
+                while (state := await self.engine.call("GET", f"{path}/json"))["Running"]:
+                    await asyncio.sleep(0.02)
+                status = state["ExitCode"]
+        pid, _, stdout = bytes(outputs[STDOUT]).partition(b"\n")
+        if not pid.isdigit():  # It is the runtime's complaint.
+            stdout = bytes(outputs[STDOUT])
+        elif status is None:
+            _, killer = await self.spawn(["sh", "-c", f"kill -9 -{int(pid)}"], User=ROOT)
+            with closing(killer):
+                await killer.read()
+        return ExecResult(
+            KILLED if status is None else status, stdout, bytes(outputs[STDERR]), status is None
+        )
+
+    async def put_archive(self, archive: IO[bytes]) -> None:
+        try:
+            await self.engine.call("PUT", f"{self.path}/archive", {"path": "/"}, archive)
+        except SandboxError as error:
+            raise TransferError(f"cannot copy files to the sandbox: {error}") from error
+
+    async def get_archive(self, path: str, archive: IO[bytes], limit: int) -> Fetched:
+        try:
+            async with self.engine.exchange("GET", f"{self.path}/archive", {"path": path}) as got:
+                async for chunk in got.chunks():
+                    archive.write(chunk)
+                    if archive.tell() > limit:
+                        return "too_large"
+            return "ok"
+        except SandboxError as error:
+            # The status is the same for a missing container, and 500 for a file on the way.
+            absent = ("Could not find the file", "not a directory", "too many l")
+            if isinstance(error, EngineError) and any(text in str(error) for text in absent):
+                return "missing"
+            raise TransferError(f"cannot copy {path} from the sandbox: {error}") from error

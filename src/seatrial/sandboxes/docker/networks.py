@@ -1,0 +1,159 @@
+"""The engine's networks: one bridge for all plain trials, and tiny ones for the others."""
+
+import random
+import secrets
+import tempfile
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+from pathlib import Path
+
+import seatrial
+from seatrial.errors import SandboxError
+from seatrial.keeper.network import GATEWAY
+from seatrial.sandboxes import archives, starter_image
+from seatrial.sandboxes.docker.container import LABEL, STREAMS, AttachedProcess, DockerContainer
+from seatrial.sandboxes.docker.engine import Engine, EngineError
+from seatrial.sandboxes.docker.sandbox import DockerSandbox
+from seatrial.sandboxes.gateway import BOOT, Gateway
+from seatrial.sandboxes.images import Images
+
+SHARED = "seatrial"
+# A guest of the gateway must ask it for names, and send it nothing but IP packets.
+GUEST_DNS, GUEST_DROPS = [GATEWAY], ["NET_RAW"]
+# The engine's own pools hold some 30 networks. This range holds 2,048 of the smallest.
+_POOL = IPv4Network("198.19.128.0/17")
+_NO_TRAFFIC_BETWEEN = {"com.docker.network.bridge.enable_icc": "false"}
+_NO_WAY_TO_HOST = {
+    "com.docker.network.bridge.inhibit_ipv4": "true",
+    "com.docker.network.bridge.enable_ip_masquerade": "false",
+}
+_MTU = "com.docker.network.driver.mtu"
+_EMBEDDED_DNS = "127.0.0.11"
+
+
+@dataclass(frozen=True)
+class NetworkNeed:
+    containers: int = 1
+    internal: bool = False
+    subnet: str | None = None
+    router: str | None = None
+
+
+class Networks:
+    def __init__(self, engine: Engine, images: Images) -> None:
+        self._engine, self._images = engine, images
+        self._options: dict[str, str] = {}
+        self._gateway = Gateway(self._launch_gateway)
+        self._gateway_container: DockerContainer | None = None
+
+    async def open(self) -> None:
+        # The engine's own MTU setting applies to its default bridge alone.
+        default = (await self._engine.inspect("/networks/bridge") or {}).get("Options") or {}
+        self._options = {key: default[key] for key in [_MTU] if key in default}
+        if found := await self._engine.inspect(f"/networks/{SHARED}"):
+            if not _NO_TRAFFIC_BETWEEN.items() <= (found.get("Options") or {}).items():
+                remedy = f"remove it with `docker network rm {SHARED}`"
+                raise SandboxError(f"trials could reach each other on the network; {remedy}")
+            return
+        options = self._options | _NO_TRAFFIC_BETWEEN
+        try:
+            request = {"Name": SHARED, "CheckDuplicate": True, "Options": options}
+            await self._engine.change("/networks/create", request)
+        except EngineError as error:
+            if error.status != 409:  # Another job has just made it.
+                raise
+
+    async def close(self) -> None:
+        await self._gateway.close()
+        if self._gateway_container:
+            await self._gateway_container.remove()
+
+    async def create(self, sandbox: DockerSandbox, needs: Mapping[str, NetworkNeed]) -> None:
+        """Make networks of these names for `sandbox`, with its first policy in force.
+
+        Unless they are open, the host has no address in them. Where they are filtered, the
+        gateway's container takes the address that their containers route through.
+        """
+        kind, routed = sandbox.spec.network, {}
+        passage = await self._gateway.passage() if kind == "filtered" else None
+        for name, need in needs.items():
+            sandbox.undo.push_async_callback(self._engine.remove, f"/networks/{name}")
+            request = {
+                "Name": name,
+                "Labels": {LABEL: ""},
+                "Internal": need.internal or kind == "none",
+                "Options": self._options | ({} if kind == "open" else _NO_WAY_TO_HOST),
+            }
+            subnet, router = await self._create(request, need)
+            if passage and not need.internal:
+                await self._connect_gateway(name, str(subnet[-2]), sandbox.undo)
+                routed[str(subnet)] = router
+        if passage:
+            sandbox.passage = passage
+            sandbox.undo.push_async_callback(passage.close)
+            await passage.open(routed, sandbox.spec.policies[0])
+
+    async def _create(
+        self, request: Mapping[str, object], need: NetworkNeed
+    ) -> tuple[IPv4Network, str]:
+        bits = max(4, (need.containers + 4).bit_length())
+        for _ in range(1 if need.subnet else 100):
+            start = _POOL[random.randrange(0, _POOL.num_addresses, 1 << bits)]
+            subnet = IPv4Network(need.subnet or f"{start}/{32 - bits}")
+            router = need.router or str(subnet[1])
+            addresses = {"Config": [{"Subnet": str(subnet), "Gateway": router}]}
+            try:
+                await self._engine.change("/networks/create", {**request, "IPAM": addresses})
+                return subnet, router
+            except EngineError as error:
+                if "overlap" not in str(error):
+                    raise
+        if need.subnet:
+            raise SandboxError(f"the task's own subnet {need.subnet} is in use; run it with -n 1")
+        raise SandboxError(f"the engine has no free subnet in {_POOL}; see `docker network ls`")
+
+    async def _connect_gateway(self, network: str, address: str, undo: AsyncExitStack) -> None:
+        assert self._gateway_container is not None
+        member = {"Container": self._gateway_container.name}
+
+        async def disconnect() -> None:
+            with suppress(SandboxError):
+                await self._engine.change(f"/networks/{network}/disconnect", member)
+
+        undo.push_async_callback(disconnect)
+        place = {"EndpointConfig": {"IPAMConfig": {"IPv4Address": address}}}
+        await self._engine.change(f"/networks/{network}/connect", member | place)
+
+    async def _launch_gateway(self) -> AttachedProcess:
+        """It ends, and the engine removes it, when we hang up."""
+        image = await self._images.get(starter_image.NAME)
+        container = DockerContainer(self._engine, f"seatrial-gateway-{secrets.token_hex(6)}")
+        self._gateway_container = container
+        settings = {"ip_forward": "1", "conf.all.rp_filter": "1", "conf.default.rp_filter": "1"}
+        await container.create(
+            {
+                "Image": image.id,
+                "Entrypoint": ["python", "-I", "-c", BOOT, "/opt", "eth0", _EMBEDDED_DNS],
+                "OpenStdin": True,
+                "StdinOnce": True,
+                **STREAMS,
+                "HostConfig": {
+                    "NetworkMode": SHARED,
+                    "CapAdd": ["NET_ADMIN"],
+                    "Sysctls": {f"net.ipv4.{key}": value for key, value in settings.items()},
+                    "AutoRemove": True,
+                    "LogConfig": {"Type": "none"},
+                },
+            }
+        )
+        with tempfile.TemporaryFile() as archive:
+            package = Path(seatrial.__file__).parent
+            files = [*package.glob("keeper/*.py"), *package.glob("gateway/*.py")]
+            archives.pack(archive, package, files, "/opt/seatrial")
+            archive.seek(0)
+            await container.put_archive(archive)
+        process = await container.attach()
+        await container.start()
+        return process
