@@ -18,6 +18,7 @@ from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.images import Image
 from seatrial.sandboxes.output import ExecResult
 from seatrial.sandboxes.shell import Command, Process, Shell
+from seatrial.sandboxes.terminal import Terminal
 from seatrial.tasks import Policy
 
 ROOT = "0"  # By number, since the agent may break /etc/passwd.
@@ -103,6 +104,10 @@ class Sandbox(ABC):
     @abstractmethod
     async def open_shell(self, user: str) -> Process:
         """Start `SHELL_ARGV` as `user`."""
+
+    @abstractmethod
+    async def open_terminal(self, argv: Sequence[str], user: str | int | None) -> Terminal:
+        """Start a program on a new terminal, in the workdir."""
 
     @abstractmethod
     async def put_archive(self, archive: IO[bytes]) -> None:

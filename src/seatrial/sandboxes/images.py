@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
@@ -77,6 +78,10 @@ def registry_of(reference: str) -> str | None:
     first, slash, _ = reference.partition("/")
     named = slash and ("." in first or ":" in first or first == "localhost")
     return first if named and first not in ("docker.io", "index.docker.io") else None
+
+
+def is_loopback(registry: str) -> bool:
+    return re.match(r"(localhost|127(\.\d+){3}|\[::1\])(:|/|$)", registry) is not None
 
 
 class Images(ABC):

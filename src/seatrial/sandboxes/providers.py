@@ -2,11 +2,15 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING
 
 from seatrial.errors import ImageError, SandboxError, UsageError
 from seatrial.sandboxes.options import SandboxOptions
 from seatrial.sandboxes.provider import Provider
 from seatrial.tasks import Task
+
+if TYPE_CHECKING:
+    from seatrial.sandboxes.docker.provider import DockerProvider
 
 PROVIDER_NAMES = ("native", "docker")  # In the order that `auto` prefers.
 
@@ -50,6 +54,19 @@ class Providers:
         if isinstance(opened := self._opened[name], SandboxError):
             raise opened
         return opened
+
+    async def engine(self) -> "DockerProvider":
+        """The first that keeps images where they can be pushed from."""
+        from seatrial.sandboxes.docker.provider import DockerProvider
+
+        reasons = []
+        for name in (name for name in self._names if name in PROVIDER_NAMES[1:]):
+            try:
+                if isinstance(provider := await self.open(name), DockerProvider):
+                    return provider
+            except SandboxError as error:
+                reasons.append(f"{name}: {error}")
+        raise UsageError("\n".join(reasons) or "this takes --env docker or --env podman")
 
     async def choose(self, task: Task, after: Provider | None = None) -> Provider:
         reasons = []

@@ -1,6 +1,7 @@
 """One container, through the Engine API."""
 
 import asyncio
+import os
 import struct
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
@@ -41,6 +42,28 @@ class AttachedProcess:
             self.ended.set_result(None)
 
 
+class DockerTerminal:
+    def __init__(self, engine: Engine, path: str, exchange: Exchange) -> None:
+        self._engine, self._path, self._exchange = engine, path, exchange
+
+    def write(self, data: bytes) -> None:
+        self._exchange.writer.write(data)
+
+    async def read(self) -> bytes:
+        with suppress(OSError):
+            return await self._exchange.reader.read(1 << 16)
+        return b""
+
+    async def resize(self, size: os.terminal_size) -> None:
+        with suppress(EngineError):  # Its program has ended.
+            await self._engine.change(
+                f"{self._path}/resize", h=str(size.lines), w=str(size.columns)
+            )
+
+    def close(self) -> None:
+        self._exchange.writer.close()
+
+
 class DockerContainer:
     def __init__(self, engine: Engine, name: str) -> None:
         self.engine, self.name = engine, name
@@ -61,12 +84,13 @@ class DockerContainer:
         async with self.engine.exchange("POST", f"{self.path}/attach", query, upgrade=True) as line:
             return AttachedProcess(line)
 
-    async def spawn(self, argv: Sequence[str], **details: object) -> tuple[str, AttachedProcess]:
-        """Gives the path of the `exec` too."""
+    async def spawn(self, argv: Sequence[str], **details: object) -> tuple[str, Exchange]:
+        """Gives the path of the `exec`, and the connection to its streams."""
         request = {"Cmd": argv, **STREAMS, **details}
         path = f"/exec/{(await self.engine.call('POST', f'{self.path}/exec', body=request))['Id']}"
-        async with self.engine.exchange("POST", f"{path}/start", body={}, upgrade=True) as line:
-            return path, AttachedProcess(line)
+        start = {"Tty": details.get("Tty", False)}
+        async with self.engine.exchange("POST", f"{path}/start", body=start, upgrade=True) as line:
+            return path, line
 
     async def exec(
         self, command: str, *, user: str | int | None = None, timeout: float | None = None
@@ -76,13 +100,13 @@ class DockerContainer:
         outputs = {STDOUT: CappedOutput(), STDERR: CappedOutput()}
         try:
             account = "" if user is None else str(user)
-            path, process = await self.spawn(argv, User=account, AttachStdin=False)
+            path, line = await self.spawn(argv, User=account, AttachStdin=False)
         except EngineError as error:
             if error.status != 409:
                 raise
             return ExecResult(1, b"", b"the service is not running")
         status = None
-        with closing(process), suppress(TimeoutError):
+        with closing(AttachedProcess(line)) as process, suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while piece := await process.read():
                     outputs[piece[0]].write(piece[1])
@@ -94,8 +118,8 @@ class DockerContainer:
             stdout = bytes(outputs[STDOUT])
         elif status is None:
             _, killer = await self.spawn(["sh", "-c", f"kill -9 -{int(pid)}"], User=ROOT)
-            with closing(killer):
-                await killer.read()
+            with closing(killer.writer):
+                await killer.reader.read()
         return ExecResult(
             KILLED if status is None else status, stdout, bytes(outputs[STDERR]), status is None
         )

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from seatrial.errors import ImageError
 from seatrial.sandboxes.docker.engine import Engine
-from seatrial.sandboxes.images import Build, Image, Images, registry_of
+from seatrial.sandboxes.images import Build, Image, Images, is_loopback, registry_of
 from seatrial.sandboxes.options import SandboxOptions
 from seatrial.sandboxes.programs import run_program
 
@@ -41,6 +41,19 @@ class DockerImages(Images):
                 contexts[name] = f"docker-image://{mirrored}"
         arguments = replace(build, named_contexts=contexts).arguments(self.options)
         await self._docker(f"build {build.context}", "build", "--progress=plain", *arguments)
+
+    async def tag(self, image: Image, reference: str) -> None:
+        await self._docker(f"name an image {reference}", "tag", image.id, reference)
+
+    async def push(self, reference: str) -> None:
+        await self._docker(f"push {reference}", "push", "--quiet", reference)
+
+    async def is_in_registry(self, reference: str) -> bool:
+        plain = ["--insecure"] if is_loopback(registry_of(reference) or "") else []
+        with suppress(ImageError):
+            await self._docker("look", "manifest", "inspect", *plain, reference)
+            return True
+        return False
 
     def _mirrored(self, reference: str) -> str | None:
         if self._mirror is None or registry_of(reference):

@@ -37,6 +37,7 @@ _ANSWER_TIMEOUT_SEC = 30
 
 class DockerProvider(Provider):
     name = "docker"
+    images: DockerImages
 
     async def open(self) -> None:
         self._engine = Engine(find_endpoint())
@@ -85,6 +86,8 @@ class DockerProvider(Provider):
 
     async def sources(self, environment: Environment) -> dict[str, Source]:
         project = await self._project(environment)
+        if project and project.obstacles:  # A build, too, can reach into the host.
+            raise UsageError("\n".join(project.obstacles))
         return project.sources if project else await super().sources(environment)
 
     async def prepare(self, environment: Environment) -> Image:

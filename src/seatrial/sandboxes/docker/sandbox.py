@@ -7,8 +7,9 @@ from typing import IO
 from seatrial.errors import SandboxError
 from seatrial.sandboxes import transfer
 from seatrial.sandboxes.base import Container, Fetched, Sandbox, SandboxSpec
-from seatrial.sandboxes.docker.container import DockerContainer
+from seatrial.sandboxes.docker.container import AttachedProcess, DockerContainer, DockerTerminal
 from seatrial.sandboxes.shell import SHELL_ARGV, Process
+from seatrial.sandboxes.terminal import Terminal
 
 
 class DockerSandbox(Sandbox):
@@ -20,7 +21,12 @@ class DockerSandbox(Sandbox):
         """Each thing's removal goes here before the thing is made."""
 
     async def open_shell(self, user: str) -> Process:
-        return (await self.container.spawn(SHELL_ARGV, User=user, WorkingDir="/"))[1]
+        _, line = await self.container.spawn(SHELL_ARGV, User=user, WorkingDir="/")
+        return AttachedProcess(line)
+
+    async def open_terminal(self, argv: Sequence[str], user: str | int | None) -> Terminal:
+        details = {"User": self._account(user), "WorkingDir": self.spec.workdir, "Tty": True}
+        return DockerTerminal(self.container.engine, *await self.container.spawn(argv, **details))
 
     async def put_archive(self, archive: IO[bytes]) -> None:
         await self.container.put_archive(archive)

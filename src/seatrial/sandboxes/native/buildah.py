@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import tempfile
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import closing
@@ -12,7 +11,7 @@ from pathlib import Path
 from seatrial.errors import ImageError
 from seatrial.keeper.network import RESOLVER
 from seatrial.sandboxes.docker.endpoint import read_config
-from seatrial.sandboxes.images import Build, Image, Images, registry_of
+from seatrial.sandboxes.images import Build, Image, Images, is_loopback, registry_of
 from seatrial.sandboxes.native.keeper import Keeper
 from seatrial.sandboxes.native.router import Link
 from seatrial.sandboxes.native.tools import Tools
@@ -150,18 +149,14 @@ class Buildah(Images):
             lines.append(f'credential-helpers = ["containers-auth.json", {_toml(store)}]')
         if mirror := self.options.registry_mirror:
             scheme, _, location = mirror.rstrip("/").rpartition("://")
-            plain = scheme == "http" or _is_loopback(location)
+            plain = scheme == "http" or is_loopback(location)
             lines += ["[[registry]]", 'location = "docker.io"', "[[registry.mirror]]"]
             lines += [f"location = {_toml(location)}", f"insecure = {_toml(plain)}"]
         # Docker, too, needs no TLS from a registry on loopback.
         for registry in {registry_of(image) or "" for image in images}:
-            if _is_loopback(registry):
+            if is_loopback(registry):
                 lines += ["[[registry]]", f"location = {_toml(registry)}", "insecure = true"]
         return "\n".join(lines)
-
-
-def _is_loopback(registry: str) -> bool:
-    return re.match(r"(localhost|127(\.\d+){3}|\[::1\])(:|/|$)", registry) is not None
 
 
 def _toml(value: object) -> str:

@@ -4,7 +4,9 @@ import itertools
 import json
 import secrets
 import shlex
-from collections.abc import Sequence
+import socket
+import tempfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +19,9 @@ from seatrial.sandboxes.native import host, names, oci
 from seatrial.sandboxes.native.keeper import Keeper
 from seatrial.sandboxes.native.pipes import PipedProcess
 from seatrial.sandboxes.native.router import Link
+from seatrial.sandboxes.native.terminal import NativeTerminal
 from seatrial.sandboxes.shell import SHELL_ARGV, Process
+from seatrial.sandboxes.terminal import Terminal
 
 # The first shell comes with the container, which saves a start of runc.
 _FIRST_PROCESS = f"set -m; {shlex.join(SHELL_ARGV)} & exec <>/dev/null >&0 2>&0; set +m; {IDLE}"
@@ -131,21 +135,36 @@ class NativeSandbox(_View):
         self._idle[user].append(self._adopt(shell))
 
     async def open_shell(self, user: str) -> Process:
+        return await self._runc_exec(SHELL_ARGV, user, {})
+
+    async def open_terminal(self, argv: Sequence[str], user: str | int | None) -> Terminal:
+        # Not in the cache, whose path may be too long for a socket.
+        with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(path := f"{folder}/console")
+            listener.listen()
+            changes = {"terminal": True, "cwd": self.spec.workdir}
+            (
+                await self._runc_exec(
+                    argv, self._account(user), changes, f"--console-socket={path}"
+                )
+            ).close()
+            with listener.accept()[0] as line:  # runc has sent it by the time that it returns.
+                _, [descriptor], _, _ = socket.recv_fds(line, 4096, 1)
+        return await NativeTerminal.open(descriptor)
+
+    async def _runc_exec(
+        self, argv: Sequence[str], user: str, changes: Mapping[str, object], *options: str
+    ) -> Process:
         enclosure = self._enclosure
-        process = oci.process(self.spec, SHELL_ARGV, enclosure.name)
+        process = {**oci.process(self.spec, argv, enclosure.name), **changes}
         process["user"] = await enclosure.request.call("identify", user=user)
         description = enclosure.folder / f"shell-{next(enclosure.numbers)}.json"
         description.write_text(json.dumps(process))
-        argv = [
-            *enclosure.runc,
-            "exec",
-            "--detach",
-            f"--process={description}",
-            enclosure.container("agent"),
-        ]
+        command = [*enclosure.runc, "exec", "--detach", f"--process={description}", *options]
+        command.append(enclosure.container("agent"))
 
         async def launch(*stdio: int) -> bool:
-            return not await enclosure.runtime.keeper.run("program", *stdio, argv=argv)
+            return not await enclosure.runtime.keeper.run("program", *stdio, argv=command)
 
         return await PipedProcess.start(launch)
 
@@ -164,6 +183,9 @@ class _VerifierView(_View):
     async def open_shell(self, user: str) -> Process:
         name = f"verifier-{next(self._enclosure.numbers)}"
         return await self._start_container(name, SHELL_ARGV, user)
+
+    async def open_terminal(self, argv: Sequence[str], user: str | int | None) -> Terminal:
+        raise SandboxError("a verifier has no terminal")
 
     async def destroy(self) -> None:
         """Its processes end with the agent's sandbox, where another step may follow."""
