@@ -69,6 +69,7 @@ def test_ctrl_c_in_every_phase(provider, tmp_path, number):
 @pytest.mark.parametrize("delay", [0, 0.05, 0.15, 0.4])
 def test_ctrl_c_while_sandboxes_start(provider, tmp_path, delay):
     make_task(tmp_path / "tasks/task")
+    make_task(tmp_path / "tasks/apart", toml='verifier.environment_mode = "separate"')
     before = traces(provider)
     with launch(provider, tmp_path, "-k", "500", "-n", "8") as job:
         assert job.stderr.readline().startswith("Running")

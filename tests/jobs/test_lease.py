@@ -33,21 +33,21 @@ async def lease(native, tmp_path):
 
 async def test_a_quick_agent_gets_the_one_that_started_early(lease, events):
     lease.start_in_case()
-    early = await events.get()
+    early = await asyncio.wait_for(events.get(), 60)
     assert await lease.start() is early and events.empty()
 
 
 async def test_an_idle_one_is_given_back_and_replaced_on_demand(lease, events, monkeypatch):
     monkeypatch.setattr(leases, "IDLE_SEC", 0)
     lease.start_in_case()
-    early = await events.get()
-    assert await events.get() is early
+    early = await asyncio.wait_for(events.get(), 60)
+    assert await asyncio.wait_for(events.get(), 60) is early
     late = await lease.start()
     assert late is not early and (await late.exec("echo up")).stdout == "up\n"
 
 
 async def test_one_that_is_never_used_is_discarded(lease, events):
     lease.start_in_case()
-    early = await events.get()
+    early = await asyncio.wait_for(events.get(), 60)
     await lease.close()
     assert events.get_nowait() is early

@@ -110,3 +110,25 @@ def test_no_password_of_a_url_is_recorded():
     keys, url = ("dataset", "repo", "registry_url"), "https://me:s3cret@example.com/a?key=s3cret"
     record = make_settings(dict.fromkeys(keys, url)).for_the_record()
     assert [record[key] for key in keys] == ["https://example.com/a"] * 3
+
+
+def test_each_phase_runs_under_its_policy_and_is_logged(native, run, tmp_path):
+    def look_up(name):
+        return f"""python3 -c 'import socket; socket.gethostbyname("{name}.test")'; true"""
+
+    hook = json.dumps(look_up("hook"))
+    toml = f"{SEPARATE}\nverifier.collect = [{{ command = {hook} }}]"
+    task = make_task(tmp_path / "task", toml=toml, solve=look_up("agent"), test=look_up("tests"))
+    policies = ["--network", "agent=no-network", "--network", "verifier=allowlist:other.test"]
+    log = json.loads(run(task, "oracle", *policies, on=native).read("network.json"))
+    refused = {
+        (sandbox, event["mode"], event["host"])
+        for sandbox, events in log.items()
+        for event in events
+        if event["host"].endswith(".test") and not event["allowed"]
+    }
+    assert refused == {
+        ("agent", "no-network", "agent.test"),
+        ("agent", "no-network", "hook.test"),
+        ("verifier", "allowlist", "tests.test"),
+    }

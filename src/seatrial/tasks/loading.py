@@ -122,7 +122,8 @@ class _Loader:
             settings, key = task.environment, ("environment",)
         # A health check waits for the agent's services, which a verifier's sandbox does not run.
         settings = replace(settings, healthcheck=None)
-        for verifier, parent in ((step.verifier, folder), (task.verifier, self._root)):
+        # In a task with no steps the two folders are one, and the task's table counts.
+        for parent, verifier in {folder: step.verifier, self._root: task.verifier}.items():
             if layout.has_own_image(verifier, tests := parent / "tests"):
                 image = (verifier.environment.docker_image if verifier.environment else "") or None
                 context = tests if not image and (tests / layout.DOCKERFILE).is_file() else None
