@@ -4,7 +4,6 @@ import ipaddress
 import os
 import re
 import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,18 +73,31 @@ def find_cgroups() -> Cgroups:
     if not (_CGROUPS / "cgroup.controllers").exists():  # The group goes below ours.
         wanted = {"cpu", "memory", "pids"} & own.keys()
         return Cgroups(1, frozenset(n for n in wanted if _writable_v1(_CGROUPS / n, own[n])))
-    if Path("/run/systemd/system").is_dir() and (systemd_run := shutil.which("systemd-run")):
-        launcher = (systemd_run, *(["--user"] if os.geteuid() else []), *_SCOPE)
-        script = 'cat "/sys/fs/cgroup$(cut -d: -f3- /proc/self/cgroup)/cgroup.controllers"'
-        probe = subprocess.run([*launcher, "sh", "-c", script], capture_output=True, check=False)
-        if probe.returncode == 0:
-            return Cgroups(2, frozenset(probe.stdout.decode().split()), launcher)
+    if scope := _systemd_scope():
+        return scope
     parent = (_CGROUPS / own[""]).parent if own[""] else _CGROUPS  # The group goes beside ours.
     is_top = not (parent / "cgroup.type").exists()
     usable = os.access(parent / "cgroup.procs", os.W_OK) and (
         is_top or not (parent / "cgroup.procs").read_text()
     )
-    return Cgroups(2, frozenset((parent / "cgroup.controllers").read_text().split() * usable))
+    return Cgroups(2, _controllers(parent) if usable else frozenset())
+
+
+def _systemd_scope() -> Cgroups | None:
+    """A scope gets all that its manager has. Making one to see would slow every job's start."""
+    manager, runtime, options = _CGROUPS, "/run", []
+    if uid := os.geteuid():
+        manager /= f"user.slice/user-{uid}.slice/user@{uid}.service"
+        runtime, options = os.environ.get("XDG_RUNTIME_DIR", ""), ["--user"]
+    # After `su`, or under cron, the manager may be running and yet be out of reach.
+    reachable = runtime and os.access(f"{runtime}/systemd/private", os.W_OK)
+    if reachable and (manager / "init.scope").is_dir() and (run := shutil.which("systemd-run")):
+        return Cgroups(2, _controllers(manager), (run, *options, *_SCOPE))
+    return None
+
+
+def _controllers(group: Path) -> frozenset[str]:
+    return frozenset((group / "cgroup.controllers").read_text().split())
 
 
 def _writable_v1(hierarchy: Path, own: str) -> bool:
