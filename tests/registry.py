@@ -52,7 +52,7 @@ def publish(namespace="library"):
 
 
 def _layer(stamp):
-    programs = {f"bin/{name}": shutil.which(name) for name in ("bash", "sleep", "cat")}
+    programs = {f"bin/{name}": shutil.which(name) for name in ("bash", "sleep", "cat", "rm")}
     libraries = subprocess.check_output(["ldd", *programs.values()], text=True)
     files = {path[1:]: path for path in re.findall(r"(/\S+) \(0x", libraries)}
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w", dereference=True) as tar:

@@ -26,6 +26,7 @@ def test_rewards(provider, run, tmp_path):
         "several": f"""{logs}; echo '{{"a": 1, "b": 0}}' >reward.json""",
         "quoted": f"""{logs}; echo 0 >reward.txt; echo '"1"' >reward.json""",
         "marked": rf"{logs}; printf '\xef\xbb\xbf1\r\n' >reward.txt",
+        "large": f"""{logs}; printf '{{%300000s"reward": 1}}' >reward.json""",
         "empty": f"{logs}; touch reward.txt",
         "silent": "true",
         "linked": f"{logs}; echo 1 >/tmp/one; ln -s /tmp/one reward.txt; mkfifo reward.json",
@@ -42,12 +43,13 @@ def test_rewards(provider, run, tmp_path):
         "several": ("failed", 0.5),
         "quoted": ("failed", 0, "reward_invalid"),
         "marked": ("passed", 1),
+        "large": ("passed", 1),
         "empty": ("failed", 0),
         "silent": ("failed", 0, "reward_missing"),
         "linked": ("failed", 0, "reward_missing"),
         "flood": ("passed", 1, "logs_incomplete"),
     }
-    assert job.report["summary"]["score"] == 0.4
+    assert job.report["summary"]["score"] == 5 / 11
     assert job.result("metrics")["metrics"] == {"ms": 7}
     assert job.result("several")["extra"]["eval_raw_data"]["rewards"] == {"a": 1, "b": 0}
     outputs = {"test-stdout.txt": "checked\nwarned\n", "reward.txt": "1\n"}
@@ -126,6 +128,10 @@ def test_a_shared_verifier(provider, run, tmp_path):
         test=passes_if("[ -e after ]"),
     )
     make_task(tasks / "wrecked", solve="rm /usr/bin/bash")
+    account = "RUN echo judge:x:7:7::/:/bin/sh >>/etc/passwd"
+    judged = 'verifier.user = "judge"'
+    make_task(tasks / "no-judge", docker=account, toml=judged, solve="rm /etc/passwd")
+    make_task(tasks / "no-agent", toml='agent.user = "stowaway"')
     make_task(tasks / "crashed", solve="touch done; exit 3", test=passes_if("[ -e done ]"))
     job = run(tasks, "oracle", on=provider)
     assert verdicts(job) == {
@@ -135,6 +141,8 @@ def test_a_shared_verifier(provider, run, tmp_path):
         "redirected": ("passed", 1),
         "massacre": ("passed", 1, "agent_nonzero_exit"),
         "wrecked": ("failed", 0, "sandbox_broken"),
+        "no-judge": ("failed", 0, "sandbox_broken"),
+        "no-agent": ("error", None, "sandbox_failed"),
         "crashed": ("passed", 1, "agent_nonzero_exit"),
     }
     assert job.read("agent/exit-code.txt", "crashed") == "3"
@@ -246,6 +254,13 @@ def test_a_separate_verifiers_image(provider, run, tmp_path):
     as_user = {"tests/Dockerfile": f"FROM {BASE}\nCOPY --chmod=644 test.sh /tests/\nUSER 1002"}
     test = f"touch /app/beside && {check}"
     make_task(tasks / "as-a-user", toml=toml, solve="touch answer", test=test, files=as_user)
+    make_task(
+        tasks / "a-users-folder",
+        toml=f'artifacts = ["/app"]\n{SEPARATE}',
+        solve="umask 077; mkdir private; touch private/answer",
+        test=passes_if("cat /app/private/answer && touch /app/new /app/private/new"),
+        files=as_user,
+    )
     make_task(tasks / "without-tests", toml=f'[verifier.environment]\ndocker_image = "{BASE}"')
     all_logs = f'artifacts = ["/logs"]\n{SEPARATE}'
     make_task(tasks / "over-the-logs", toml=all_logs, solve=PASS, test="true")
@@ -256,6 +271,7 @@ def test_a_separate_verifiers_image(provider, run, tmp_path):
     assert verdicts(job) == {
         "the-agents": ("passed", 1),
         "as-a-user": ("passed", 1),
+        "a-users-folder": ("passed", 1),
         "without-tests": ("error", None, "image_failed"),
         "over-the-logs": ("failed", 0, "reward_missing"),
         "unbuildable": ("error", None, "image_failed"),

@@ -1,4 +1,4 @@
-"""Tasks with several services, in the shapes that Terminal-Bench 4 has, through the real command."""
+"""Tasks with several services, in Terminal-Bench 4's shapes, through the real command."""
 
 import json
 import os
@@ -7,6 +7,7 @@ import subprocess
 import uuid
 
 import pytest
+from far_host import far_host
 from support import BASE, SEATRIAL, command_lines, make_task, passes_if, wait_until, write_files
 
 from seatrial.sandboxes.docker.container import LABEL
@@ -113,7 +114,11 @@ volumes: {{ shared: {{}} }}
     # Like BusyBox, it has `sh`, and no `bash` or `tar`.
     sidecar = f'FROM {BASE}\nRUN cd /usr/bin; rm sh tar; mv bash sh\nCMD ["sleep", "infinity"]'
     toml = f"""
-        artifacts = ["/app/hooked", {{ source = "/dump", service = "db" }}, {{ source = "/result", service = "done" }}]
+        artifacts = [
+            "/app/hooked",
+            {{ source = "/dump", service = "db" }},
+            {{ source = "/result", service = "done" }},
+        ]
         {SEPARATE}
         [[verifier.collect]]
         service = "db"
@@ -203,7 +208,9 @@ secrets:
 
 def test_a_verifier_that_is_a_project(run, tmp_path):
     files = {
-        "tests/docker-compose.yaml": f"services:\n  main:\n    build: {{context: .., dockerfile: tests/Own}}\n  judge:{WEB}\n    environment: [NAME=42]",
+        "tests/docker-compose.yaml": "services:\n  main:\n"
+        "    build: {context: .., dockerfile: tests/Own}\n"
+        f"  judge:{WEB}\n    environment: [NAME=42]",
         "tests/Own": f"FROM {BASE}\nCOPY tests/test.sh /tests/",
     }
     task = make_task(
@@ -324,7 +331,8 @@ def test_host_privileges_are_refused_unless_allowed(run, tmp_path):
         "bind": f"volumes: ['{outside}:/x:ro']",
         "climbing": "volumes: ['../../../outside:/x']",
         "linked": "volumes: ['./link:/x']",
-        "volume": f"volumes: ['vol:/x']\nvolumes: {{vol: {{driver_opts: {{type: none, o: bind, device: {outside}}}}}}}",
+        "volume": "volumes: ['vol:/x']\n"
+        f"volumes: {{vol: {{driver_opts: {{type: none, o: bind, device: {outside}}}}}}}",
         "secret": f"secrets: [s]\nsecrets: {{s: {{file: {outside}/file}}}}",
         "context": f"build: {outside}",
         "ssh": "build: {context: ., ssh: [default]}",
@@ -387,11 +395,12 @@ services:
 
 
 def test_the_task_switches_its_policy_between_phases(run, tmp_path):
-    from far_host import far_host
-
     with far_host() as address:
         knock = f"{GET}get {address} 2>/dev/null; get side/name"
-        toml = f'agent.network_mode = "no-network"\n[verifier]\nnetwork_mode = "allowlist"\nallowed_hosts = ["{address}"]'
+        toml = f"""
+            agent.network_mode = "no-network"
+            verifier = {{ network_mode = "allowlist", allowed_hosts = ["{address}"] }}
+        """
         compose = f"services:\n  side:{WEB}\n    environment: [NAME=side]"
         task = task_with(
             tmp_path / "task", compose, toml=toml, solve=knock, test=f"{knock}; {passes_if('true')}"
@@ -408,7 +417,11 @@ def test_ctrl_c_while_waiting_for_a_service(tmp_path):
     marker = f"sleep 9876{uuid.uuid4().int % 1000}"
     compose = f"""
 services:
-  side: {{ image: "{BASE}", command: {marker}, healthcheck: {{ test: "false", retries: 999 }}, volumes: [vol:/v] }}
+  side:
+    image: {BASE}
+    command: {marker}
+    healthcheck: {{ test: "false", retries: 999 }}
+    volumes: [vol:/v]
 volumes: {{ vol: {{}} }}
 """
     task = task_with(tmp_path / "task", compose, toml='agent.network_mode = "no-network"')

@@ -186,8 +186,9 @@ async def test_a_stricter_policy_cuts_open_connections(start, looser):
     sandbox = await start(looser, CLOSED)
     heard()
     await sandbox.exec(
-        f"(exec 5<>/dev/tcp/allowed.test/{ECHO_PORT}; read <&5; echo early >&5; read <&5; touch open;"
-        "until [ -e go ]; do sleep .02; done; echo late >&5; read -t 5 <&5; echo $? >ended) &"
+        f"(exec 5<>/dev/tcp/allowed.test/{ECHO_PORT}; read <&5; echo early >&5; read <&5;"
+        "touch open; until [ -e go ]; do sleep .02; done; echo late >&5;"
+        "read -t 5 <&5; echo $? >ended) &"
         "until [ -e open ]; do sleep .02; done",
         timeout=60,
     )
@@ -248,8 +249,9 @@ async def test_root_cannot_get_around_it_with_raw_packets(start):
 import socket, struct, time
 line = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW)
 for source in ("198.19.64.200", "0.0.0.0"):
-    head = struct.pack(">BxHIxBH4s4s", 0x45, 0, 0, 17, 0, *map(socket.inet_aton, (source, "{ADDRESS}")))
-    line.sendto(head[:8] + b"@" + head[9:] + struct.pack(">4H", 9, 7, 9, 0) + b"x", ("{ADDRESS}", 0))
+    ends = map(socket.inet_aton, (source, "{ADDRESS}"))
+    head = struct.pack(">BxHIBBH4s4s", 0x45, 0, 0, 64, socket.IPPROTO_UDP, 0, *ends)
+    line.sendto(head + struct.pack(">4H", 9, 7, 9, 0) + b"x", ("{ADDRESS}", 0))
 time.sleep(.3)
 """
     sandbox = await start(CLOSED, PUBLIC)

@@ -32,6 +32,25 @@ def make_parser() -> Parser:
         [add_dataset_options, _add_job_options, *SANDBOX_OPTIONS],
         exits="0 if every task is valid, 1 if not",
     )
+    build = _add_command(
+        commands,
+        "build DATASET --output-dir DIR --image REPO",
+        "build every image ahead of a job, and push them",
+        [add_dataset_options, *SANDBOX_OPTIONS],
+        exits="0 if every image was made, 1 if not",
+    )
+    option = _group(build, "the images")
+    option("--output-dir", value="DIR", required=True, help="for images.json and Compose files")
+    option("--image", value="REPO", required=True, help="the repository to give them tags in")
+    option("--push", value=None, help="push them to its registry")
+    option("--rebuild", value=None, help="build again even what exists")
+    _add_command(
+        commands,
+        "shell DATASET -t TASK",
+        "open a terminal inside a task",
+        [add_dataset_options, *SANDBOX_OPTIONS],
+        exits="0, or that of a script on standard input; 1 if the sandbox does not start",
+    )
     report = commands.add_parser("report", help="show a job's results")
     report.add_argument("job", metavar="JOB", help="the job's directory")
     report.add_argument("--json", action="store_true", help="print JSON")

@@ -49,7 +49,7 @@ class Artifacts:
                 await self._save(found, artifact)
         (self._folder / MANIFEST).write_text(json.dumps(self._manifest, indent=2))
 
-    async def restore(self, sandbox: Sandbox) -> None:
+    async def restore(self, sandbox: Sandbox, owner: tuple[int, int]) -> None:
         """Put each at its original path, in place of what the image has there."""
         steps = ["set -e; shopt -s dotglob"]
         for path, found in self._snapshots.items():
@@ -62,7 +62,7 @@ class Artifacts:
         if failure := (await sandbox.exec("\n".join(steps), cwd="/", user=ROOT)).failure:
             raise TransferError(f"making room for the artifacts {failure}")
         for path, found in self._snapshots.items():
-            await transfer.send(sandbox, partial(found.repack, target=str(path)))
+            await transfer.send(sandbox, partial(found.repack, target=str(path), owner=owner))
 
     async def close(self) -> None:
         await self._held.aclose()

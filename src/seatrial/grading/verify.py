@@ -16,7 +16,8 @@ from seatrial.tasks import Step, Task
 
 TESTS = "/tests"
 OUTPUT = "test-stdout.txt"
-TEXT_LIMIT = 256 * 1024
+TEXT_LIMIT = 256 * 1024  # Of the copies in `result.json`.
+REWARD_LIMIT = 16 * 1024 * 1024
 
 
 async def shared_view(sandbox: Sandbox) -> Sandbox:
@@ -25,13 +26,15 @@ async def shared_view(sandbox: Sandbox) -> Sandbox:
 
 async def furnish_verifier(sandbox: Sandbox, step: Step, artifacts: Artifacts) -> None:
     """`sandbox` is a fresh one, which the agent never saw."""
-    if not step.tests:
-        check = await sandbox.exec(f"[[ -f {TESTS}/test.sh ]]", user=step.verifier.user)
-        if check.exit_code:
-            raise ImageError(
-                f"the verifier's image has no {TESTS}/test.sh; its Dockerfile must copy it"
-            )
-    await artifacts.restore(sandbox)
+    look = f"echo $UID $GROUPS; [[ -f {TESTS}/test.sh ]]"
+    found = await sandbox.exec(look, user=step.verifier.user)
+    if found.exit_code and not step.tests:
+        raise ImageError(
+            f"the verifier's image has no {TESTS}/test.sh; its Dockerfile must copy it"
+        )
+    # They keep their modes, so they must belong to the user who tests them.
+    user, group = map(int, found.stdout.split()[-2:])
+    await artifacts.restore(sandbox, (user, group))
     # After the artifacts, which may lie over these.
     await transfer.reset_folders(sandbox, [VERIFIER_LOGS])
 
@@ -49,7 +52,9 @@ async def verify(sandbox: Sandbox, task: Task, step: Step, folder: Path) -> Verd
     if result.timed_out:
         issues.append(Issue("warning", "verifier_timeout", f"the tests ran past {timeout:g} s"))
         return Verdict("failed", 0.0, issues, outputs=outputs)
-    reward, problems = read_reward(outputs)
+    reward, problems = read_reward(
+        {n: _read(folder / n, REWARD_LIMIT) for n in REWARD_FILES if n in outputs}
+    )
     if problems:
         issues.append(Issue("warning", "reward_invalid", "; ".join(problems)))
     if reward is None:
@@ -71,8 +76,8 @@ async def _download(sandbox: Sandbox, folder: Path) -> list[Issue]:
     return []
 
 
-def _read(path: Path) -> str:
-    output = CappedOutput(TEXT_LIMIT)
+def _read(path: Path, limit: int = TEXT_LIMIT) -> str:
+    output = CappedOutput(limit)
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):
             output.write(chunk)

@@ -223,7 +223,7 @@ def _tokens(usage: Usage) -> Document:
 
 def _exception(error: Exception, verdict: Verdict) -> Document:
     return {
-        "exception_type": type(error).__name__,
+        "exception_type": verdict.issues[-1].code,
         "exception_message": verdict.issues[-1].message,
         "exception_traceback": "See exception.txt.",
         "occurred_at": datetime.now(UTC),

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal
 
 from seatrial.agents import Agent, AgentRun, Workspace
 from seatrial.errors import BrokenBashError, HealthcheckError, SandboxError
@@ -61,8 +61,7 @@ async def set_scene(sandbox: Sandbox, task: Task, run: StepRun) -> None:
             if result.failure:
                 raise StepSetupError(f"setup.sh {result.failure}")
         if step.healthcheck:
-            as_agent = cast(Sandbox, Workspace(sandbox, step.agent.user))  # Only `exec` is used.
-            await await_health(as_agent, step.healthcheck)
+            await await_health(sandbox, step.healthcheck, step.agent.user)
     except (HealthcheckError, BrokenBashError) as error:
         raise StepSetupError(str(error)) from error
 

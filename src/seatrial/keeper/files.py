@@ -7,6 +7,7 @@ That root has no /proc and is mounted `nodev`, so no link leads to the host or t
 import os
 import shutil
 import stat
+import sys
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,16 +19,27 @@ _KINDS = {stat.S_IFDIR: tarfile.DIRTYPE, stat.S_IFLNK: tarfile.SYMTYPE}
 
 
 @contextmanager
-def inside(root: str) -> Iterator[None]:
-    outside = os.open("/", os.O_PATH)
-    os.chroot(root)
-    os.chdir("/")
+def no_imports() -> Iterator[None]:
+    """For while our root is the agent's: a late import would run its code, with our rights."""
+    finders, sys.meta_path = sys.meta_path, []
     try:
         yield
     finally:
-        os.fchdir(outside)
-        os.chroot(".")
-        os.close(outside)
+        sys.meta_path = finders
+
+
+@contextmanager
+def inside(root: str) -> Iterator[None]:
+    outside = os.open("/", os.O_PATH)
+    with no_imports():
+        os.chroot(root)
+        try:
+            os.chdir("/")
+            yield
+        finally:
+            os.fchdir(outside)
+            os.chroot(".")
+            os.close(outside)
 
 
 def replace(path: str, text: str) -> None:

@@ -42,6 +42,7 @@ def become_router() -> None:
     linux.write_text("/proc/sys/net/ipv4/ip_forward", "1")
     linux.write_text("/proc/sys/net/ipv4/conf/all/rp_filter", "1")  # No posing as another guest.
     linux.write_text("/proc/sys/net/ipv4/conf/default/rp_filter", "1")
+    routing.add_address(1, ROUTER)  # On a host with no routes, pasta ignores `--address`.
     routing.allow_from(1, UPLINK_DEVICE)
     routing.allow_from(2, "lo")
     routing.prohibit(3, *_GUESTS)

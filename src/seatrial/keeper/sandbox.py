@@ -87,26 +87,32 @@ class Sandbox:
         The two counters advance together, until something starts in the outer namespace alone.
         """
         linux.setns(self._agent_init, linux.NEW_PID)
-        if not (child := os.fork()):
-            try:
-                linux.write_text("/proc/sys/kernel/ns_last_pid", os.readlink("/proc/self"))
-            finally:
-                os._exit(0)
-        if os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1]):  # By one of the agent's processes.
-            os.kill(child, signal.SIGKILL)
-            wait(child)
+        for _ in range(10):  # A process that starts while we set the counter puts it out again.
+            if not (child := os.fork()):
+                try:
+                    if (outer := os.readlink("/proc/self")) == str(os.getpid()):
+                        os._exit(0)
+                    linux.write_text("/proc/sys/kernel/ns_last_pid", outer)
+                finally:
+                    os._exit(1)
+            if not (status := os.waitpid(child, os.WUNTRACED)[1]):
+                break
+            if os.WIFSTOPPED(status):  # By one of the agent's processes.
+                os.kill(child, signal.SIGKILL)
+                wait(child)
         linux.setns(self._init, linux.NEW_PID)
 
     def make_private(self, paths: list[str]) -> None:
         """Mount empty folders over `paths`, for the verifier alone."""
-        linux.setns(self._agent_init, linux.NEW_MOUNT)
-        try:
-            for path in paths:
-                parts = path.split("/")
-                for depth in range(2, len(parts) + 1):
-                    _pin("/".join(parts[:depth]))
-        finally:
-            linux.setns(self._init, linux.NEW_MOUNT)
+        with files.no_imports():
+            linux.setns(self._agent_init, linux.NEW_MOUNT)
+            try:
+                for path in paths:
+                    parts = path.split("/")
+                    for depth in range(2, len(parts) + 1):
+                        _pin("/".join(parts[:depth]))
+            finally:
+                linux.setns(self._init, linux.NEW_MOUNT)
         view = f"{self._mounts}/verifier"
         linux.mount(f"{self._mounts}/{AGENT}", view, flags=linux.BIND)
         for path in paths:

@@ -5,7 +5,6 @@ import os
 import select
 import signal
 import socket
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
@@ -20,8 +19,6 @@ _STOP_GRACE_SEC = 3
 
 def main(folder: str, own_scope: bool) -> None:
     """Serve the socket on standard input until the runner hangs up. `folder` is our scratch."""
-    # Forks change root to folders that an agent controls, and must never import from there.
-    sys.meta_path.clear()
     os.umask(0o022)
     if own_scope:
         _leave_scope_root()

@@ -53,12 +53,12 @@ async def start_sandbox(
             provider.discard(sandbox)
 
 
-async def await_health(sandbox: Sandbox, check: Healthcheck) -> None:
+async def await_health(sandbox: Sandbox, check: Healthcheck, user: str | int | None = None) -> None:
     grace_ends = time.monotonic() + check.start_period_sec
     failures = 0
     while True:
         in_grace = time.monotonic() < grace_ends
-        result = await sandbox.exec(check.command, timeout=check.timeout_sec)
+        result = await sandbox.exec(check.command, user=user, timeout=check.timeout_sec)
         if result.exit_code == 0:
             sandbox.used = False
             return

@@ -1,6 +1,5 @@
 """What this machine lets this user do."""
 
-import ipaddress
 import os
 import re
 import shutil
@@ -9,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seatrial.errors import SandboxError
-from seatrial.keeper.network import RESOLVER
 from seatrial.sandboxes.base import Capacity
 
 _OLDEST_KERNEL = (5, 11)  # For an overlay in a user namespace.
@@ -103,16 +101,3 @@ def _controllers(group: Path) -> frozenset[str]:
 def _writable_v1(hierarchy: Path, own: str) -> bool:
     # In a container, the hierarchy's mount is our own group already.
     return os.access(hierarchy / own if (hierarchy / own).exists() else hierarchy, os.W_OK)
-
-
-def resolv_conf() -> str:
-    """The host's settings. pasta stands in for its first server, which may be on loopback."""
-    path = Path("/etc/resolv.conf")
-    rows = [line.split() for line in path.read_text().splitlines()] if path.exists() else []
-    servers = [row[1] for row in rows if len(row) > 1 and row[0] == "nameserver"]
-    others = [server for server in servers if re.fullmatch(r"[\d.]+", server)][1:]
-    addresses = map(ipaddress.ip_address, others)
-    reachable = [each for each in addresses if not (each.is_loopback or each.is_link_local)]
-    lines = [f"nameserver {server}" for server in (RESOLVER, *reachable)]
-    lines += [" ".join(row) for row in rows if row and row[0] in ("search", "domain", "options")]
-    return "\n".join(lines) + "\n"

@@ -79,9 +79,10 @@ class Request:
                 return
 
     async def close(self) -> None:
-        with self._peer:
-            self._peer.shutdown(socket.SHUT_WR)
-            await self.ended()
+        if self._peer.fileno() >= 0:
+            with self._peer:
+                self._peer.shutdown(socket.SHUT_WR)
+                await self.ended()
 
 
 class Keeper:

@@ -17,6 +17,10 @@ from seatrial.sandboxes.provider import Provider, has_limits
 from seatrial.tasks import STARTER_DIR, Environment, Task
 
 _FULL_ID_RANGE = 65536
+_NO_ROOT_CGROUPS = (
+    "root cannot make control groups here. A container must be privileged, and on cgroup v2 its "
+    "processes must be in a group below its top one"
+)
 
 
 class NativeProvider(Provider):
@@ -35,7 +39,7 @@ class NativeProvider(Provider):
         self._tools = await find_tools(self.options)
         cgroups, rootless = host.find_cgroups(), os.geteuid() != 0
         if not (rootless or cgroups.hold_limits):  # Devices, too, are guarded by control groups.
-            raise SandboxError("root cannot make control groups here, as in a plain container")
+            raise SandboxError(_NO_ROOT_CGROUPS)
         # Layers belong to the ids of the user who pulled them.
         home = self.options.cache_dir / f"native-{os.geteuid()}"
         home.mkdir(mode=0o700, parents=True, exist_ok=True)

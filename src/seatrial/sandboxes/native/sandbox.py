@@ -20,7 +20,7 @@ from seatrial.sandboxes.native.keeper import Keeper
 from seatrial.sandboxes.native.pipes import PipedProcess
 from seatrial.sandboxes.native.router import Link
 from seatrial.sandboxes.native.terminal import NativeTerminal
-from seatrial.sandboxes.shell import SHELL_ARGV, Process
+from seatrial.sandboxes.shell import SHELL_ARGV, Command, Process
 from seatrial.sandboxes.terminal import Terminal
 
 # The first shell comes with the container, which saves a start of runc.
@@ -48,6 +48,7 @@ class Enclosure:
             f"--root={self.folder}",
             f"--rootless={runtime.rootless}".lower(),
         ]
+        self.is_aligned = True
         self.numbers = itertools.count(1)
         self.request = runtime.keeper.request(
             "sandbox",
@@ -134,6 +135,12 @@ class NativeSandbox(_View):
         shell = await self._start_container("agent", [*SHELL_ARGV, "-c", _FIRST_PROCESS], user)
         self._idle[user].append(self._adopt(shell))
 
+    async def _run(self, command: Command, user: str) -> None:
+        if not self._enclosure.is_aligned:  # A verifier has run, and another step follows.
+            self._enclosure.is_aligned = True
+            await self._enclosure.request.call("align_process_numbers")
+        await super()._run(command, user)
+
     async def open_shell(self, user: str) -> Process:
         return await self._runc_exec(SHELL_ARGV, user, {})
 
@@ -188,6 +195,5 @@ class _VerifierView(_View):
         raise SandboxError("a verifier has no terminal")
 
     async def destroy(self) -> None:
-        """Its processes end with the agent's sandbox, where another step may follow."""
-        with suppress(SandboxError):
-            await self._enclosure.request.call("align_process_numbers")
+        """Its processes end with the agent's sandbox."""
+        self._enclosure.is_aligned = False

@@ -1,0 +1,47 @@
+"""`seatrial shell`, on a real terminal."""
+
+import os
+import pty
+import signal
+import subprocess
+import termios
+
+from support import SEATRIAL, make_task, seatrial
+
+
+def test_a_terminal_inside_the_task(provider, tmp_path):
+    task = make_task(tmp_path / "task", toml="agent.user = 1234")
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (33, 101))
+    before = termios.tcgetattr(theirs)
+
+    def converse(keys, expected):
+        os.write(ours, keys)
+        screen = b""
+        while expected not in screen:
+            screen += os.read(ours, 4096)
+
+    command = [*SEATRIAL, "shell", task, "--env", provider.name]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as shell:
+        converse(b"", b"$ ")
+        converse(
+            b"echo $(id -u) $PWD $(stty size) /tests/* /solution/*\r",
+            b"1234 /app 33 101 /tests/test.sh /solution/solve.sh\r\n",
+        )
+        converse(b"sleep 999 & python -c 'print(6 * 7, flush=True); input()'\r", b"42")
+        converse(b"\x03", b"KeyboardInterrupt")
+        termios.tcsetwinsize(theirs, (20, 70))
+        shell.send_signal(signal.SIGWINCH)
+        converse(b"until stty size | grep 70; do sleep .05; done\r", b"20 ")
+        converse(b"exit\r", b"exit")
+    assert shell.returncode == 0
+    assert termios.tcgetattr(theirs) == before
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_script_on_standard_input(native):
+    script = "bash /solution/solve.sh; bash /tests/test.sh; cat /logs/verifier/reward.txt; exit 3"
+    done = seatrial("shell", "starter", "-t", "hello-file", input=script)
+    assert (done.stdout, done.returncode) == ("1\n", 3)
+    assert "choose one with -t" in seatrial("shell", "starter", input="").stderr
