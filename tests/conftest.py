@@ -38,8 +38,9 @@ async def open_provider(tmp_path_factory):
         yield get
 
 
-@pytest.fixture(params=PROVIDER_NAMES)
+@pytest.fixture(params=os.environ.get("SEATRIAL_TEST_PROVIDERS", "native,docker").split(","))
 async def provider(request, open_provider):
+    """Podman is left out unless asked for, which would double the time. It has tests of its own."""
     return await open_provider(request.param)
 
 
@@ -51,6 +52,11 @@ async def native(open_provider):
 @pytest.fixture
 async def docker(open_provider):
     return await open_provider("docker")
+
+
+@pytest.fixture
+async def podman(open_provider):
+    return await open_provider("podman")
 
 
 @pytest.fixture

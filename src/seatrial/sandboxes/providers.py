@@ -12,7 +12,7 @@ from seatrial.tasks import Task
 if TYPE_CHECKING:
     from seatrial.sandboxes.docker.provider import DockerProvider
 
-PROVIDER_NAMES = ("native", "docker")  # In the order that `auto` prefers.
+PROVIDER_NAMES = ("native", "docker", "podman")  # In the order that `auto` prefers.
 
 
 def _make(name: str, options: SandboxOptions) -> Provider:
@@ -20,6 +20,10 @@ def _make(name: str, options: SandboxOptions) -> Provider:
         from seatrial.sandboxes.native.provider import NativeProvider
 
         return NativeProvider(options)
+    if name == "podman":
+        from seatrial.sandboxes.docker.podman.provider import PodmanProvider
+
+        return PodmanProvider(options)
     from seatrial.sandboxes.docker.provider import DockerProvider
 
     return DockerProvider(options)

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import json
 import os
 import shutil
 from collections.abc import Mapping
@@ -16,7 +15,8 @@ from seatrial.sandboxes.compose import privileges
 from seatrial.sandboxes.compose.program import Model, literal, plain
 from seatrial.sandboxes.compose.project import Project
 from seatrial.sandboxes.docker.container import LABEL, DockerContainer
-from seatrial.sandboxes.docker.engine import Engine
+from seatrial.sandboxes.docker.corrections import Corrections
+from seatrial.sandboxes.docker.engine import Engine, of_project
 from seatrial.sandboxes.docker.networks import GUEST_DNS, GUEST_DROPS, NetworkNeed, Networks
 from seatrial.sandboxes.docker.sandbox import DockerSandbox
 from seatrial.sandboxes.images import Image
@@ -35,6 +35,7 @@ async def launch(
     images: Mapping[str, Image],
     networks: Networks,
     capacity: Capacity,
+    corrections: Corrections,
 ) -> None:
     """Returns when every dependency and health check has passed."""
     model, engine = copy.deepcopy(project.model), sandbox.container.engine
@@ -45,19 +46,20 @@ async def launch(
     sandbox.own_command = _adapt_main(
         model["services"]["main"], images["main"], sandbox.spec, capacity
     )
+    for service_name, service in model["services"].items():
+        _correct(service, images[service_name], corrections)
     await networks.create(sandbox, _take_networks(model, name))
     await _copy_writable_binds(model, project, project.scratch / name, sandbox)
     sandbox.undo.push_async_callback(_remove, engine, name)
+    env = project.secret_env | engine.client_env
     try:
-        up = await project.compose.act(
-            name, model, "up", "--detach", "--wait", env=project.secret_env
-        )
+        up = await project.compose.act(name, model, "up", "--detach", "--wait", env=env)
     except asyncio.CancelledError:
         # The engine goes on with what Compose had asked for.
         sandbox.undo.push_async_callback(asyncio.sleep, _SETTLE_SEC)
         raise
     if up.status:
-        logs = await project.compose.act(name, model, "logs", "--tail=15", env=project.secret_env)
+        logs = await project.compose.act(name, model, "logs", "--tail=15", env=env)
         cause, output = up.complaint.rpartition("\n")[2], logs.output.decode(errors="replace")
         raise SandboxError(f"the services did not start: {cause}\n{output[-3000:]}".strip())
 
@@ -101,6 +103,13 @@ def _adapt_main(
     return None if command == KEEP_ALIVE else command
 
 
+def _correct(service: Model, image: Image, corrections: Corrections) -> None:
+    image_env = {name: literal(value) for name, value in image.env.items()}
+    service["environment"] = corrections.env(image_env, service["environment"])
+    added = corrections.added_capabilities(service.get("cap_drop", []))
+    service["cap_add"] = sorted({*service.get("cap_add", []), *added})
+
+
 def _limit(service: Model, key: str, deploy_key: str, value: object) -> None:
     """Unless the service has its own. Compose wants all of them in one of its two spellings."""
     limits = service.get("deploy", {}).get("resources", {}).get("limits")
@@ -130,7 +139,7 @@ def _take_networks(model: Model, project_name: str) -> dict[str, NetworkNeed]:
             fixed: Model = next((pool for pool in pools if "." in pool.get("subnet", "")), {})
             name, internal = f"{project_name}-{key}", bool(network.get("internal"))
             needs[name] = NetworkNeed(
-                containers, internal, fixed.get("subnet"), fixed.get("gateway")
+                containers, internal, fixed.get("subnet"), fixed.get("gateway"), has_names=True
             )
             model["networks"][key] = {"name": name, "external": True}
     return needs
@@ -194,10 +203,7 @@ async def _remove_folder(folder: Path, sandbox: DockerSandbox) -> None:
 
 async def _remove(engine: Engine, project_name: str) -> None:
     """`compose down` would stop the services one by one, and wait for each."""
-    query = {
-        "all": "1",
-        "filters": json.dumps({"label": [f"com.docker.compose.project={project_name}"]}),
-    }
+    query = of_project(project_name)
     with suppress(SandboxError):
         containers = await engine.call("GET", "/containers/json", query)
         await asyncio.gather(*(engine.remove(f"/containers/{each['Id']}") for each in containers))

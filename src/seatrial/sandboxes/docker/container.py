@@ -1,11 +1,14 @@
 """One container, through the Engine API."""
 
 import asyncio
+import base64
+import json
 import os
 import struct
+import tarfile
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from typing import IO
+from typing import IO, Any
 
 from seatrial.errors import SandboxError, TransferError
 from seatrial.sandboxes.base import KILLED, ROOT, Fetched
@@ -15,6 +18,7 @@ from seatrial.sandboxes.shell import STDERR, STDOUT
 
 LABEL = "seatrial.sandbox"
 STREAMS = dict.fromkeys(("AttachStdin", "AttachStdout", "AttachStderr"), True)
+_LINK_MODE = 1 << 27  # In Go's file modes.
 
 
 class AttachedProcess:
@@ -133,6 +137,9 @@ class DockerContainer:
     async def get_archive(self, path: str, archive: IO[bytes], limit: int) -> Fetched:
         try:
             async with self.engine.exchange("GET", f"{self.path}/archive", {"path": path}) as got:
+                stat = json.loads(base64.b64decode(got.headers[b"x-docker-container-path-stat"]))
+                if stat["mode"] & _LINK_MODE:
+                    return await self._get_link(path, stat, archive, limit)
                 async for chunk in got.chunks():
                     archive.write(chunk)
                     if archive.tell() > limit:
@@ -140,7 +147,27 @@ class DockerContainer:
             return "ok"
         except SandboxError as error:
             # The status is the same for a missing container, and 500 for a file on the way.
-            absent = ("Could not find the file", "not a directory", "too many l")
+            absent = (
+                "Could not find the file",
+                "not a directory",
+                "too many l",
+                "404: no such file",
+            )
             if isinstance(error, EngineError) and any(text in str(error) for text in absent):
                 return "missing"
             raise TransferError(f"cannot copy {path} from the sandbox: {error}") from error
+
+    async def _get_link(
+        self, path: str, stat: Mapping[str, Any], archive: IO[bytes], limit: int
+    ) -> Fetched:
+        """Podman would send what a link leads to, and a folder's contents with no top entry."""
+        target = stat["linkTarget"].removesuffix("/.") or "/"
+        if path.endswith("/."):
+            return (
+                await self.get_archive(target, archive, limit) if stat.get("isDir") else "missing"
+            )
+        link = tarfile.TarInfo("link")
+        link.type, link.linkname = tarfile.SYMTYPE, target
+        with tarfile.open(fileobj=archive, mode="w") as tar:
+            tar.addfile(link)
+        return "ok"

@@ -14,12 +14,18 @@ from seatrial.errors import SandboxError
 from seatrial.sandboxes.background import uninterrupted
 from seatrial.sandboxes.docker.endpoint import Connection, Endpoint
 
+LIBPOD = "/v4.0.0/libpod"  # Podman's own API, beside the one that it shares with Docker.
 _CHUNK = 1 << 18
+
+
+def of_project(name: str) -> dict[str, str]:
+    """The query that lists what Compose has made for a project."""
+    return {"all": "1", "filters": json.dumps({"label": [f"com.docker.compose.project={name}"]})}
 
 
 class EngineError(SandboxError):
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(f"Docker answered {status}: {message}")
+        super().__init__(f"the engine answered {status}: {message}")
         self.status = status
 
 
@@ -28,6 +34,7 @@ class Exchange:
 
     def __init__(self, connection: Connection) -> None:
         self.reader, self.writer = connection
+        self.headers: dict[bytes, bytes] = {}
         self._http = h11.Connection(h11.CLIENT)
 
     async def send(
@@ -53,9 +60,11 @@ class Exchange:
         self._http.receive_data(await self.reader.readuntil(b"\r\n\r\n"))
         head = self._http.next_event()
         assert isinstance(head, h11.Response | h11.InformationalResponse)
+        self.headers = dict(head.headers)
         if head.status_code >= 400:
             text = (await self.content()).decode(errors="replace").strip()
-            message = json.loads(text)["message"] if text.startswith('{"message"') else text
+            is_json = text.startswith(('{"message"', '{"cause"'))
+            message = json.loads(text)["message"] if is_json else text
             raise EngineError(head.status_code, message)
 
     async def chunks(self) -> AsyncIterator[bytes]:
@@ -73,8 +82,16 @@ class Exchange:
 
 
 class Engine:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        product: str = "Docker",
+        client_env: Mapping[str, str] | None = None,
+    ) -> None:
         self.endpoint = endpoint
+        self.silence = f"no answer from {product} at {endpoint.host}"
+        self.client_env = dict(client_env or {})
+        """What Docker's own programs need to find it, beyond the user's settings."""
 
     @asynccontextmanager
     async def exchange(
@@ -99,7 +116,7 @@ class Engine:
             yield exchange
             keep = upgrade
         except (OSError, asyncio.IncompleteReadError, h11.ProtocolError) as error:
-            raise SandboxError(f"no answer from Docker at {self.endpoint.host}: {error}") from error
+            raise SandboxError(f"{self.silence}: {error}") from error
         finally:
             if exchange and not keep:
                 exchange.writer.close()

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import quote
@@ -15,6 +16,9 @@ from seatrial.sandboxes.programs import run_program
 
 
 class DockerImages(Images):
+    _installation = "the `docker` command and its buildx plugin"
+    _build_flags: tuple[str, ...] = ("--progress=plain",)
+
     def __init__(self, options: SandboxOptions, engine: Engine, engine_has_mirror: bool) -> None:
         super().__init__(options, engine.endpoint.host)
         self._engine = engine
@@ -29,48 +33,62 @@ class DockerImages(Images):
     async def pull(self, reference: str) -> None:
         if mirrored := self._mirrored(reference):
             with suppress(ImageError):  # As with any mirror, the origin is tried next.
-                return await self._docker(f"pull {mirrored}", "pull", "--quiet", "--", mirrored)
-        return await self._docker(f"pull {reference}", "pull", "--quiet", "--", reference)
+                return await self._transfer("pull", mirrored)
+        return await self._transfer("pull", reference)
 
     async def build(self, build: Build) -> None:
-        contexts = dict(build.named_contexts)
-        for base in build.base_images:
-            mirrored = self._mirrored(base)
-            if mirrored and not await self._engine.inspect(f"/images/{quote(base)}/json"):
-                name = _hub_path(base).removeprefix("library/").removesuffix(":latest")
-                contexts[name] = f"docker-image://{mirrored}"
+        contexts = {**build.named_contexts, **await self._base_contexts(build)}
         arguments = replace(build, named_contexts=contexts).arguments(self.options)
-        await self._docker(f"build {build.context}", "build", "--progress=plain", *arguments)
+        await self._run(f"build {build.context}", "build", *self._build_flags, *arguments)
 
     async def tag(self, image: Image, reference: str) -> None:
-        await self._docker(f"name an image {reference}", "tag", image.id, reference)
+        await self._run(f"name an image {reference}", "tag", image.id, reference)
 
     async def push(self, reference: str) -> None:
-        await self._docker(f"push {reference}", "push", "--quiet", reference)
+        await self._transfer("push", reference)
 
     async def is_in_registry(self, reference: str) -> bool:
         plain = ["--insecure"] if is_loopback(registry_of(reference) or "") else []
         with suppress(ImageError):
-            await self._docker("look", "manifest", "inspect", *plain, reference)
+            await self._run("look", "manifest", "inspect", *plain, reference)
             return True
         return False
+
+    @property
+    def _program(self) -> list[str]:
+        return ["docker"]
+
+    def _remote(self, reference: str) -> list[str]:
+        """The arguments that name an image in its registry."""
+        return ["--", reference]
+
+    async def _base_contexts(self, build: Build) -> Mapping[str, str]:
+        """Where to take base images from, if not from where the Dockerfile says."""
+        contexts = {}
+        for base in build.base_images:
+            mirrored = self._mirrored(base)
+            if mirrored and not await self._engine.inspect(f"/images/{quote(base)}/json"):
+                name = hub_path(base).removeprefix("library/").removesuffix(":latest")
+                contexts[name] = f"docker-image://{mirrored}"
+        return contexts
 
     def _mirrored(self, reference: str) -> str | None:
         if self._mirror is None or registry_of(reference):
             return None
-        return f"{self._mirror.rpartition('://')[2].rstrip('/')}/{_hub_path(reference)}"
+        return f"{self._mirror.rpartition('://')[2].rstrip('/')}/{hub_path(reference)}"
 
-    async def _docker(self, purpose: str, *arguments: str) -> None:
-        if not shutil.which("docker"):
-            raise ImageError(
-                f"cannot {purpose}: install the `docker` command and its buildx plugin"
-            )
+    async def _transfer(self, verb: str, reference: str) -> None:
+        await self._run(f"{verb} {reference}", verb, "--quiet", *self._remote(reference))
+
+    async def _run(self, purpose: str, *arguments: str) -> None:
+        if not shutil.which(self._program[0]):
+            raise ImageError(f"cannot {purpose}: install {self._installation}")
         # The legacy builder would drop the bodies of heredocs without a word.
         env = os.environ | self.options.build_args | {"DOCKER_BUILDKIT": "1"}
-        if (done := await run_program(["docker", *arguments], env=env)).status:
+        if (done := await run_program([*self._program, *arguments], env=env)).status:
             raise ImageError(f"cannot {purpose}:\n{done.complaint}")
 
 
-def _hub_path(reference: str) -> str:
+def hub_path(reference: str) -> str:
     path = re.sub(r"^(index\.)?docker\.io/", "", reference)
     return path if "/" in path else f"library/{path}"

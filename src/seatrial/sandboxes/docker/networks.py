@@ -16,7 +16,7 @@ from seatrial.sandboxes import archives, starter_image
 from seatrial.sandboxes.docker.container import LABEL, STREAMS, AttachedProcess, DockerContainer
 from seatrial.sandboxes.docker.engine import Engine, EngineError
 from seatrial.sandboxes.docker.sandbox import DockerSandbox
-from seatrial.sandboxes.gateway import BOOT, Gateway
+from seatrial.sandboxes.gateway import BOOT, Gateway, Network
 from seatrial.sandboxes.images import Images
 
 SHARED = "seatrial"
@@ -39,9 +39,14 @@ class NetworkNeed:
     internal: bool = False
     subnet: str | None = None
     router: str | None = None
+    has_names: bool = False
+    """Whether its containers look each other up."""
 
 
 class Networks:
+    has_shared_bridge = True
+    _subnet_taken = "overlap"
+
     def __init__(self, engine: Engine, images: Images) -> None:
         self._engine, self._images = engine, images
         self._options: dict[str, str] = {}
@@ -80,13 +85,7 @@ class Networks:
         passage = await self._gateway.passage() if kind == "filtered" else None
         for name, need in needs.items():
             sandbox.undo.push_async_callback(self._engine.remove, f"/networks/{name}")
-            request = {
-                "Name": name,
-                "Labels": {LABEL: ""},
-                "Internal": need.internal or kind == "none",
-                "Options": self._options | ({} if kind == "open" else _NO_WAY_TO_HOST),
-            }
-            subnet, router = await self._create(request, need)
+            subnet, router = await self._place(name, kind, need)
             if passage and not need.internal:
                 await self._connect_gateway(name, str(subnet[-2]), sandbox.undo)
                 routed[str(subnet)] = router
@@ -95,20 +94,29 @@ class Networks:
             sandbox.undo.push_async_callback(passage.close)
             await passage.open(routed, sandbox.spec.policies[0])
 
-    async def _create(
-        self, request: Mapping[str, object], need: NetworkNeed
-    ) -> tuple[IPv4Network, str]:
+    async def _make(
+        self, name: str, kind: Network, need: NetworkNeed, subnet: IPv4Network, router: str
+    ) -> None:
+        request = {
+            "Name": name,
+            "Labels": {LABEL: ""},
+            "Internal": need.internal or kind == "none",
+            "Options": self._options | ({} if kind == "open" else _NO_WAY_TO_HOST),
+            "IPAM": {"Config": [{"Subnet": str(subnet), "Gateway": router}]},
+        }
+        await self._engine.change("/networks/create", request)
+
+    async def _place(self, name: str, kind: Network, need: NetworkNeed) -> tuple[IPv4Network, str]:
         bits = max(4, (need.containers + 4).bit_length())
         for _ in range(1 if need.subnet else 100):
             start = _POOL[random.randrange(0, _POOL.num_addresses, 1 << bits)]
             subnet = IPv4Network(need.subnet or f"{start}/{32 - bits}")
             router = need.router or str(subnet[1])
-            addresses = {"Config": [{"Subnet": str(subnet), "Gateway": router}]}
             try:
-                await self._engine.change("/networks/create", {**request, "IPAM": addresses})
+                await self._make(name, kind, need, subnet, router)
                 return subnet, router
             except EngineError as error:
-                if "overlap" not in str(error):
+                if self._subnet_taken not in str(error):
                     raise
         if need.subnet:
             raise SandboxError(f"the task's own subnet {need.subnet} is in use; run it with -n 1")

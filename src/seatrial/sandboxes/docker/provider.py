@@ -16,6 +16,7 @@ from seatrial.sandboxes.base import (
     SandboxSpec,
 )
 from seatrial.sandboxes.docker.container import DockerContainer
+from seatrial.sandboxes.docker.corrections import Corrections
 from seatrial.sandboxes.docker.endpoint import find_endpoint
 from seatrial.sandboxes.docker.engine import Engine
 from seatrial.sandboxes.docker.images import DockerImages
@@ -38,31 +39,32 @@ _ANSWER_TIMEOUT_SEC = 30
 class DockerProvider(Provider):
     name = "docker"
     images: DockerImages
+    _remedy = "Start Docker, or set DOCKER_HOST"
+    _images_class, _networks_class = DockerImages, Networks
 
     async def open(self) -> None:
-        self._engine = Engine(find_endpoint())
+        self._engine = self._find_engine()
         self._projects: dict[Environment, Project] = {}
         try:
             async with asyncio.timeout(_ANSWER_TIMEOUT_SEC):
                 self._info = await self._engine.call("GET", "/info")
         except (SandboxError, TimeoutError) as error:
-            cause = str(error) or f"no answer from Docker at {self._engine.endpoint.host}"
-            raise SandboxError(f"{cause}. Start Docker, or set DOCKER_HOST") from error
+            raise SandboxError(f"{str(error) or self._engine.silence}. {self._remedy}") from error
         has_toolkit = self._engine.endpoint.is_local and shutil.which(
             "nvidia-container-runtime-hook"
         )
         gpus = await asyncio.to_thread(find_gpus) if has_toolkit else ()
         self.capacity = Capacity(self._info["NCPU"], self._info["MemTotal"] >> 20, gpus)
         has_mirror = bool((self._info.get("RegistryConfig") or {}).get("Mirrors"))
-        self.images = DockerImages(self.options, self._engine, has_mirror)
-        self._networks = Networks(self._engine, self.images)
+        self.images = self._images_class(self.options, self._engine, has_mirror)
+        self._networks = self._networks_class(self._engine, self.images)
         self._closers.push_async_callback(self._networks.close)
         await self._networks.open()
 
     async def obstacles(self, task: Task) -> list[str]:
         found, services = [], {"main"}
         if has_limits(task) and not self._holds_limits:
-            found.append("this engine cannot limit CPU and memory; see what `docker info` warns of")
+            found.append(f"this engine cannot limit CPU and memory; see `{self.name} info`")
         for environment in task.environments:
             found += self._gpu_obstacles(environment)
             try:
@@ -103,16 +105,19 @@ class DockerProvider(Provider):
         sandbox = DockerSandbox(spec, container)
         try:
             if project:
-                from seatrial.sandboxes.compose.launch import launch
-
-                images = await self.service_images(environment)
-                await launch(project, name, sandbox, images, self._networks, self.capacity)
+                await self._launch(project, name, sandbox, await self.service_images(environment))
             else:
                 await self._start_alone(sandbox)
         except BaseException:
             self.discard(sandbox)
             raise
         return sandbox
+
+    def _find_engine(self) -> Engine:
+        return Engine(find_endpoint())
+
+    async def _corrections(self, image: Image) -> Corrections:
+        return Corrections()
 
     @property
     def _holds_limits(self) -> bool:
@@ -140,12 +145,27 @@ class DockerProvider(Provider):
             self._projects[environment] = await load_project(environment, self.options, is_local)
         return self._projects.get(environment)
 
+    async def _launch(
+        self, project: "Project", name: str, sandbox: DockerSandbox, images: dict[str, Image]
+    ) -> None:
+        from seatrial.sandboxes.compose.launch import launch
+
+        corrections = await self._corrections(sandbox.spec.image)
+        await launch(project, name, sandbox, images, self._networks, self.capacity, corrections)
+
     async def _start_alone(self, sandbox: DockerSandbox) -> None:
         spec, container = sandbox.spec, sandbox.container
         network: dict[str, object] = {"NetworkMode": SHARED if spec.network == "open" else "none"}
+        drops = GUEST_DROPS if spec.network == "filtered" else []
         if spec.network == "filtered":
+            network["Dns"] = GUEST_DNS
+        if spec.network == "filtered" or (
+            spec.network == "open" and not self._networks.has_shared_bridge
+        ):
             await self._networks.create(sandbox, {container.name: NetworkNeed()})
-            network = {"NetworkMode": container.name, "Dns": GUEST_DNS, "CapDrop": GUEST_DROPS}
+            network["NetworkMode"] = container.name
+        corrections = await self._corrections(spec.image)
+        env = corrections.env(spec.image.env, spec.env)
         gpus = {"DeviceIDs": [gpu.id for gpu in spec.gpus], "Capabilities": [["gpu"]]}
         sandbox.undo.push_async_callback(container.remove)
         await container.create(
@@ -154,9 +174,11 @@ class DockerProvider(Provider):
                 "Entrypoint": [*SHELL_ARGV, "-c", IDLE],
                 "Cmd": [],
                 "WorkingDir": spec.workdir,
-                "Env": [f"{variable}={value}" for variable, value in spec.env.items()],
+                "Env": [f"{variable}={value}" for variable, value in env.items()],
                 "HostConfig": {
                     **network,
+                    "CapAdd": corrections.added_capabilities(drops),
+                    "CapDrop": drops,
                     "Memory": (spec.memory_mb or 0) << 20,
                     # Unlike NanoCpus, a quota may exceed the machine's CPUs.
                     "CpuQuota": spec.cpu_quota,

@@ -1,0 +1,1 @@
+"""The `podman` provider: the `docker` one, but for where Podman differs."""

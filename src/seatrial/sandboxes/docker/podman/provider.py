@@ -1,0 +1,106 @@
+"""The `podman` provider."""
+
+import asyncio
+import os
+import secrets
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from seatrial.errors import SandboxError
+from seatrial.sandboxes.background import Background, uninterrupted
+from seatrial.sandboxes.docker.container import DockerContainer
+from seatrial.sandboxes.docker.corrections import Corrections
+from seatrial.sandboxes.docker.endpoint import Endpoint
+from seatrial.sandboxes.docker.engine import LIBPOD, Engine
+from seatrial.sandboxes.docker.podman.health import run_overdue_checks
+from seatrial.sandboxes.docker.podman.images import MISSING_CAPABILITIES, PodmanImages
+from seatrial.sandboxes.docker.podman.networks import PodmanNetworks
+from seatrial.sandboxes.docker.provider import DockerProvider
+from seatrial.sandboxes.docker.sandbox import DockerSandbox
+from seatrial.sandboxes.gateway import network_kind
+from seatrial.sandboxes.images import Image
+from seatrial.tasks import Environment, Task
+
+if TYPE_CHECKING:
+    from seatrial.sandboxes.compose.project import Project
+
+_ROOTS_SOCKET = "/run/podman/podman.sock"
+
+
+class PodmanProvider(DockerProvider):
+    name = "podman"
+    _remedy = "Run `systemctl --user start podman.socket`, or set CONTAINER_HOST"
+    _images_class, _networks_class = PodmanImages, PodmanNetworks
+
+    async def open(self) -> None:
+        await super().open()
+        self.capacity = replace(self.capacity, gpus=())
+        self._host = (await self._engine.call("GET", f"{LIBPOD}/info"))["host"]
+        self._found: Corrections | None = None
+        self._probing = asyncio.Lock()
+        if self._host.get("networkBackendInfo", {}).get("backend") != "netavark":
+            remedy = 'use Podman 5, with network_backend = "netavark" in containers.conf'
+            raise SandboxError(f"trials could reach each other on this Podman's networks; {remedy}")
+
+    async def obstacles(self, task: Task) -> list[str]:
+        found = [each for part in task.environments for each in self._network_obstacles(part)]
+        return [*dict.fromkeys(found), *await super().obstacles(task)]
+
+    def _network_obstacles(self, environment: Environment) -> list[str]:
+        kind = network_kind(environment.policies)
+        refusal = "the network policy cannot be enforced, as {}; use --env docker"
+        if kind == "filtered":
+            return [refusal.format("Podman can neither filter a network nor switch its policy")]
+        if self.uses_compose(environment):
+            if kind == "none":
+                return [refusal.format("Podman leaves the host in reach of a task's services")]
+            if not self._host["networkBackendInfo"].get("dns", {}).get("path"):
+                return ["services could not find each other by name; install aardvark-dns"]
+        return []
+
+    def _find_engine(self) -> Engine:
+        """CONTAINER_HOST, else the user's socket, else root's."""
+        runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+        usual = [f"{runtime}/podman/podman.sock", _ROOTS_SOCKET]
+        socket = next((path for path in usual if os.access(path, os.W_OK)), usual[not os.getuid()])
+        host = os.environ.get("CONTAINER_HOST") or f"unix://{socket}"
+        if not host.startswith(("unix://", "tcp://")):
+            raise SandboxError(f"cannot use CONTAINER_HOST={host}: not unix:// or tcp://")
+        unset = dict.fromkeys(("DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY"), "")
+        return Engine(Endpoint(host), "Podman", unset | {"DOCKER_HOST": host})
+
+    async def _launch(
+        self, project: "Project", name: str, sandbox: DockerSandbox, images: dict[str, Image]
+    ) -> None:
+        checks = Background()
+        checks.start(run_overdue_checks(self._engine, name))
+        try:
+            await super()._launch(project, name, sandbox, images)
+        finally:
+            await checks.cancel()
+
+    async def _corrections(self, image: Image) -> Corrections:
+        async with self._probing:
+            if self._found is None:
+                leaked = await uninterrupted(self._leaked_variables(image))
+                self._found = Corrections(MISSING_CAPABILITIES, leaked)
+        return self._found
+
+    async def _leaked_variables(self, image: Image) -> tuple[str, ...]:
+        """The service passes on its own proxy settings, and only a container tells which."""
+        probe = DockerContainer(self._engine, f"seatrial-probe-{secrets.token_hex(6)}")
+        try:
+            await probe.create({"Image": image.id, "Entrypoint": ["true"]})
+            pairs = (await self._engine.call("GET", f"{probe.path}/json"))["Config"]["Env"]
+        finally:
+            await probe.remove()
+        names = (pair.partition("=")[0] for pair in pairs)
+        return tuple(name for name in names if name.lower().endswith("_proxy"))
+
+    @property
+    def _holds_limits(self) -> bool:
+        return {"cpu", "memory"} <= set(self._host["cgroupControllers"] or [])
+
+    @property
+    def _gpu_models(self) -> str:
+        return "none that Podman can be given; GPUs take --env docker"
