@@ -7,7 +7,7 @@ SeatrialError
     ├── ImageError
     ├── SandboxError
     │   ├── HealthcheckError
-    │   └── BrokenBashError   once the agent has run, this one is its own doing
+    │   └── BrokenBashError   its own commands did it: an untouched sandbox works
     ├── TransferError
     └── ModelError
         └── ModelAccessError  a wrong key or an unknown model: the job stops

@@ -131,6 +131,7 @@ def test_a_shared_verifier(provider, run, tmp_path):
     account = "RUN echo judge:x:7:7::/:/bin/sh >>/etc/passwd"
     judged = 'verifier.user = "judge"'
     make_task(tasks / "no-judge", docker=account, toml=judged, solve="rm /etc/passwd")
+    make_task(tasks / "never-a-judge", toml=judged)
     make_task(tasks / "no-agent", toml='agent.user = "stowaway"')
     make_task(tasks / "crashed", solve="touch done; exit 3", test=passes_if("[ -e done ]"))
     job = run(tasks, "oracle", on=provider)
@@ -142,6 +143,7 @@ def test_a_shared_verifier(provider, run, tmp_path):
         "massacre": ("passed", 1, "agent_nonzero_exit"),
         "wrecked": ("failed", 0, "sandbox_broken"),
         "no-judge": ("failed", 0, "sandbox_broken"),
+        "never-a-judge": ("error", None, "sandbox_failed"),
         "no-agent": ("error", None, "sandbox_failed"),
         "crashed": ("passed", 1, "agent_nonzero_exit"),
     }

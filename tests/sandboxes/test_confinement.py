@@ -88,7 +88,7 @@ async def test_the_network_is_open_unless_the_task_closes_it(provider, start):
     closed = await start(provider, environment='network_mode = "no-network"')
     with far_host() as address:
         assert (await opened.exec(fetch(f"http://{address}"))).stdout == "far away\n"
-        assert "unreachable" in (await closed.exec(fetch(f"http://{address}"))).stderr
+        assert "URLError" in (await closed.exec(fetch(f"http://{address}"))).stderr
     assert (await closed.exec(SERVE, timeout=60)).exit_code == 0
 
 

@@ -167,6 +167,10 @@ async def test_nothing_at_all_gets_out_of_no_network(start, policies):
     for member in members(start, sandbox):
         assert await succeeding(member, probes) == []
     assert heard() == []
+    await sandbox.measure()
+    is_logged = start.kind == "native" or PUBLIC in policies
+    refused = {event.host for event in sandbox.network_log if not event.allowed}
+    assert refused == ({"secret.test", ADDRESS} if is_logged else set())
 
 
 async def test_a_name_is_no_pass_to_another_address(start):

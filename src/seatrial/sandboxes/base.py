@@ -4,7 +4,7 @@ import asyncio
 import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,13 +90,13 @@ class Sandbox(ABC):
 
     own_command: Sequence[str] | None = None
     """What the provider has itself started in it, in place of the image's ENTRYPOINT."""
+    control: Callable[[str], Awaitable[bool]] | None = None
+    """Whether a shell starts, for a user, in an untouched sandbox of the same kind."""
     passage: Passage | None = None
     """The provider sets it where the network is filtered."""
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
-        self.used = False
-        """Whether any command has run since the set-up."""
         self._idle: defaultdict[str, list[Shell]] = defaultdict(list)
         self._open: list[Shell] = []
         self._readers = Background()
@@ -235,11 +235,10 @@ class Sandbox(ABC):
                 return
             command.flush()
             cause = (bytes(command.stdout) + bytes(command.stderr)).decode(errors="replace")
-        # If the runtime is well, and bash worked until commands ran here, they have broken it.
-        kind = BrokenBashError if self.used and await self.is_running() else SandboxError
-        raise kind(
-            f"cannot start bash in the sandbox: {cause.strip()[-1000:] or 'it ended at once'}"
-        )
+        message = f"cannot start bash in the sandbox: {cause.strip()[-1000:] or 'it ended at once'}"
+        if self.control and await self.is_running() and await self.control(user):
+            raise BrokenBashError(message)
+        raise SandboxError(message)
 
     async def _run_in(self, shell: Shell, command: Command, user: str) -> None:
         reading = self._readers.start(shell.run(command))
@@ -247,7 +246,6 @@ class Sandbox(ABC):
             await asyncio.wait((reading, shell.process.ended), return_when="FIRST_COMPLETED")
             if not reading.done():
                 await asyncio.wait([reading], timeout=0.1)  # What the shell wrote last.
-            self.used |= command.pid is not None
             if command.pid is not None and command.exit_code is None:
                 await self._outlive_shell(command.pid, reading)
         finally:
@@ -256,7 +254,6 @@ class Sandbox(ABC):
             elif command.left_shell_clean:
                 self._idle[user].append(shell)
             else:
-                self.used = True
                 self._readers.start(shell.linger(reading))
 
     async def _give_up_unstarted(

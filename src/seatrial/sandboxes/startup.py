@@ -4,8 +4,8 @@ import asyncio
 import posixpath
 import shlex
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from seatrial.errors import HealthcheckError, SandboxError
@@ -46,7 +46,7 @@ async def start_sandbox(
                 await _furnish(sandbox, environment, options.ca_files)
         except TimeoutError:
             raise SandboxError(f"the sandbox did not start in {seconds:g} s") from None
-        sandbox.used = False
+        sandbox.control = _control(provider, spec, environment)
         yield sandbox
     finally:
         if sandbox:
@@ -60,12 +60,31 @@ async def await_health(sandbox: Sandbox, check: Healthcheck, user: str | int | N
         in_grace = time.monotonic() < grace_ends
         result = await sandbox.exec(check.command, user=user, timeout=check.timeout_sec)
         if result.exit_code == 0:
-            sandbox.used = False
             return
         failures += not in_grace
         if failures >= max(check.retries, 1):
             raise HealthcheckError(f"the health check `{check.command}` {result.failure}")
         await asyncio.sleep(check.start_interval_sec if in_grace else check.interval_sec)
+
+
+def _control(
+    provider: Provider, spec: SandboxSpec, environment: Environment
+) -> Callable[[str], Awaitable[bool]]:
+    """Tells a sandbox that its commands have broken from a machine that is in trouble."""
+    proven = set()
+
+    async def works(user: str) -> bool:
+        with suppress(SandboxError):
+            if user not in proven:
+                untouched = await provider.create(spec, environment)
+                try:
+                    await untouched.exec("true", user=user)
+                    proven.add(user)
+                finally:
+                    provider.discard(untouched)
+        return user in proven
+
+    return works
 
 
 async def _furnish(sandbox: Sandbox, environment: Environment, files: Mapping[str, bytes]) -> None:

@@ -106,7 +106,7 @@ class DockerContainer:
             account = "" if user is None else str(user)
             path, line = await self.spawn(argv, User=account, AttachStdin=False)
         except EngineError as error:
-            if error.status != 409:
+            if error.status != 409 and "state improper" not in str(error):  # As Podman puts it.
                 raise
             return ExecResult(1, b"", b"the service is not running")
         status = None
@@ -137,7 +137,8 @@ class DockerContainer:
     async def get_archive(self, path: str, archive: IO[bytes], limit: int) -> Fetched:
         try:
             async with self.engine.exchange("GET", f"{self.path}/archive", {"path": path}) as got:
-                stat = json.loads(base64.b64decode(got.headers[b"x-docker-container-path-stat"]))
+                header = got.headers[b"x-docker-container-path-stat"]
+                stat = json.loads(base64.urlsafe_b64decode(header))  # It takes either alphabet.
                 if stat["mode"] & _LINK_MODE:
                     return await self._get_link(path, stat, archive, limit)
                 async for chunk in got.chunks():

@@ -38,7 +38,7 @@ class DockerSandbox(Sandbox):
         """It has shells of its own, since the agent may have meddled with those that it saw."""
         await transfer.reset_folders(self, private)
         view = DockerSandbox(self.spec, self.container)
-        view.passage, view.used = self.passage, self.used
+        view.passage, view.control = self.passage, self.control
         return view
 
     async def is_running(self) -> bool:

@@ -105,7 +105,7 @@ class _View(Sandbox):
     async def verifier_view(self, private: Sequence[str]) -> Sandbox:
         await self._enclosure.request.call("make_private", paths=private)
         view = _VerifierView(self.spec, self._enclosure)
-        view.passage, view.used = self.passage, self.used
+        view.passage, view.control = self.passage, self.control
         return view
 
 
@@ -114,7 +114,7 @@ class NativeSandbox(_View):
 
     async def start(self) -> None:
         enclosure = self._enclosure
-        if self.spec.network == "filtered" and (router := enclosure.link.router):
+        if self.spec.network != "open" and (router := enclosure.link.router):
             self.passage = await router.gateway.passage()
             await self.passage.open({enclosure.link.address: None}, self.spec.policies[0])
         hosts = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"

@@ -79,7 +79,7 @@ def job_config_dataset(cache: Cache, path: Path) -> Dataset:
     import yaml
 
     try:
-        parse = msgspec.json.decode if path.suffix == ".json" else yaml.safe_load
+        parse = msgspec.json.decode if path.suffix.lower() == ".json" else yaml.safe_load
         document = parse(path.read_bytes())
         config = msgspec.convert(document, _JobConfig)
     except yaml.YAMLError as error:

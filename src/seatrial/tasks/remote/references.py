@@ -38,7 +38,7 @@ def remote_dataset(
             raise UsageError("a dataset in a registry or a repository is named NAME[@VERSION]")
         return git_dataset(cache, repo, "" if text == "." else text)
     if os.path.isfile(file := os.path.abspath(os.path.expanduser(text))):
-        if not text.endswith(_CONFIG_SUFFIXES):
+        if not text.lower().endswith(_CONFIG_SUFFIXES):
             raise UsageError(f"{text} is a file; pass a folder of tasks, or a Harbor job config")
         return job_config_dataset(cache, Path(file))
     if isinstance(reference, str):
@@ -47,7 +47,7 @@ def remote_dataset(
         if _GIT.match(reference):
             return git_dataset(cache, reference)
         is_name = PACKAGE.fullmatch(reference) or _LEGACY_NAME.fullmatch(reference)
-        if is_name and not reference.endswith(_CONFIG_SUFFIXES):
+        if is_name and not reference.lower().endswith(_CONFIG_SUFFIXES):
             return _published(cache, reference)
     raise UsageError(f"no folder or file named {text!r}{_hint(text, 0.6)}")
 
