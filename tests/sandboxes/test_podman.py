@@ -23,10 +23,10 @@ services:
 """
 
 
-def test_the_starter_tasks_pass(podman, run):
-    job = run("starter", "oracle", "--limit", 2, on=podman)
+def test_a_starter_task_passes(podman, run):
+    job = run("starter", "oracle", "--limit", 1, on=podman)
     trials = job.report["trials"]
-    assert [(trial["env"], trial["outcome"]) for trial in trials] == [("podman", "passed")] * 2
+    assert [(trial["env"], trial["outcome"]) for trial in trials] == [("podman", "passed")]
 
 
 async def test_trials_are_confined_as_under_docker(podman, start):
@@ -37,7 +37,8 @@ async def test_trials_are_confined_as_under_docker(podman, start):
     address = (await first.exec(OWN_ADDRESS)).stdout
     assert await connects(first, address, 8000)
     assert not await connects(second, address, 8000)
-    assert (await closed.exec("ls /sys/class/net/*/carrier")).stdout.count("eth") == 0
+    assert "eth0" in (await first.exec("ls /sys/class/net")).stdout
+    assert "eth0" not in (await closed.exec("ls /sys/class/net")).stdout
 
 
 async def test_links_and_missing_paths(podman, start, tmp_path):

@@ -91,6 +91,8 @@ class Providers:
         try:
             return await _with_images(provider, task)
         except ImageError as error:
+            if provider.name != "native":
+                raise
             # Docker may do better: it has images that were built locally, and all of BuildKit.
             try:
                 return await _with_images(await self.choose(task, after=provider), task)

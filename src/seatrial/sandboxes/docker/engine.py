@@ -14,7 +14,6 @@ from seatrial.errors import SandboxError
 from seatrial.sandboxes.background import uninterrupted
 from seatrial.sandboxes.docker.endpoint import Connection, Endpoint
 
-LIBPOD = "/v4.0.0/libpod"  # Podman's own API, beside the one that it shares with Docker.
 _CHUNK = 1 << 18
 
 
@@ -82,16 +81,16 @@ class Exchange:
 
 
 class Engine:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        product: str = "Docker",
-        client_env: Mapping[str, str] | None = None,
-    ) -> None:
+    product = "Docker"
+
+    def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.silence = f"no answer from {product} at {endpoint.host}"
-        self.client_env = dict(client_env or {})
+        self.silence = f"no answer from {self.product} at {endpoint.host}"
+
+    @property
+    def client_env(self) -> dict[str, str]:
         """What Docker's own programs need to find it, beyond the user's settings."""
+        return {}
 
     @asynccontextmanager
     async def exchange(

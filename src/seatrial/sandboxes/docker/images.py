@@ -37,9 +37,7 @@ class DockerImages(Images):
         return await self._transfer("pull", reference)
 
     async def build(self, build: Build) -> None:
-        contexts = {**build.named_contexts, **await self._base_contexts(build)}
-        arguments = replace(build, named_contexts=contexts).arguments(self.options)
-        await self._run(f"build {build.context}", "build", *self._build_flags, *arguments)
+        await self._build_as(f"build {build.context}", build)
 
     async def tag(self, image: Image, reference: str) -> None:
         await self._run(f"name an image {reference}", "tag", image.id, reference)
@@ -77,6 +75,11 @@ class DockerImages(Images):
             return None
         return f"{self._mirror.rpartition('://')[2].rstrip('/')}/{hub_path(reference)}"
 
+    async def _build_as(self, purpose: str, build: Build) -> None:
+        contexts = {**build.named_contexts, **await self._base_contexts(build)}
+        arguments = replace(build, named_contexts=contexts).arguments(self.options)
+        await self._run(purpose, "build", *self._build_flags, *arguments)
+
     async def _transfer(self, verb: str, reference: str) -> None:
         await self._run(f"{verb} {reference}", verb, "--quiet", *self._remote(reference))
 
@@ -86,7 +89,8 @@ class DockerImages(Images):
         # The legacy builder would drop the bodies of heredocs without a word.
         env = os.environ | self.options.build_args | {"DOCKER_BUILDKIT": "1"}
         if (done := await run_program([*self._program, *arguments], env=env)).status:
-            raise ImageError(f"cannot {purpose}:\n{done.complaint}")
+            steps = done.output[-3000:].decode(errors="replace")  # Podman's builder writes there.
+            raise ImageError(f"cannot {purpose}:\n{steps}{done.complaint}")
 
 
 def hub_path(reference: str) -> str:

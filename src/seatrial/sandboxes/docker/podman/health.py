@@ -6,7 +6,8 @@ from typing import Any
 
 from seatrial.errors import SandboxError
 from seatrial.sandboxes.background import Background
-from seatrial.sandboxes.docker.engine import LIBPOD, Engine, of_project
+from seatrial.sandboxes.docker.engine import Engine, of_project
+from seatrial.sandboxes.docker.podman.engine import LIBPOD
 
 _POLL_SEC = 0.3
 

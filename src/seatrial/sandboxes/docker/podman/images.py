@@ -1,12 +1,17 @@
 """Pulling, building and pushing with the `podman` command, pointed at the service's socket."""
 
+import asyncio
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from seatrial.errors import ImageError
-from seatrial.sandboxes.docker.engine import LIBPOD
+from seatrial.sandboxes.background import uninterrupted
 from seatrial.sandboxes.docker.images import DockerImages, hub_path
+from seatrial.sandboxes.docker.podman.context import self_contained
+from seatrial.sandboxes.docker.podman.engine import LIBPOD
 from seatrial.sandboxes.images import Build, Image, is_loopback, registry_of
 
 # What Docker allows by default, and Podman or its builder does not.
@@ -23,11 +28,21 @@ class PodmanImages(DockerImages):
     )
 
     async def find(self, name: str) -> Image | None:
-        if (image := await super().find(name)) is None:
+        image = await super().find(_qualified(name))
+        if image is None and not registry_of(name):  # Where `podman build --tag` puts it.
+            image = await super().find(f"localhost/{name}")
+        if image is None:
             return None
         # Docker's API, as Podman serves it, leaves the health check out.
         found = await self._engine.call("GET", f"{LIBPOD}/images/{image.id}/json")
         return replace(image, config={**image.config, "Healthcheck": found.get("Healthcheck")})
+
+    async def _build_as(self, purpose: str, build: Build) -> None:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            if not build.dockerfile.is_relative_to(build.context):
+                copy = Path(scratch, "context")
+                build = await uninterrupted(asyncio.to_thread(self_contained, build, copy))
+            await super()._build_as(purpose, build)
 
     @property
     def _program(self) -> list[str]:

@@ -3,8 +3,8 @@
 from ipaddress import IPv4Network
 
 from seatrial.sandboxes.docker.container import LABEL
-from seatrial.sandboxes.docker.engine import LIBPOD
 from seatrial.sandboxes.docker.networks import NetworkNeed, Networks
+from seatrial.sandboxes.docker.podman.engine import LIBPOD
 from seatrial.sandboxes.gateway import Network
 
 

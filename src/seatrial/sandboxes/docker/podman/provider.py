@@ -1,7 +1,6 @@
 """The `podman` provider."""
 
 import asyncio
-import os
 import secrets
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,8 +9,8 @@ from seatrial.errors import SandboxError
 from seatrial.sandboxes.background import Background, uninterrupted
 from seatrial.sandboxes.docker.container import DockerContainer
 from seatrial.sandboxes.docker.corrections import Corrections
-from seatrial.sandboxes.docker.endpoint import Endpoint
-from seatrial.sandboxes.docker.engine import LIBPOD, Engine
+from seatrial.sandboxes.docker.engine import Engine
+from seatrial.sandboxes.docker.podman.engine import LIBPOD, PodmanEngine, find_service
 from seatrial.sandboxes.docker.podman.health import run_overdue_checks
 from seatrial.sandboxes.docker.podman.images import MISSING_CAPABILITIES, PodmanImages
 from seatrial.sandboxes.docker.podman.networks import PodmanNetworks
@@ -23,8 +22,6 @@ from seatrial.tasks import Environment, Task
 
 if TYPE_CHECKING:
     from seatrial.sandboxes.compose.project import Project
-
-_ROOTS_SOCKET = "/run/podman/podman.sock"
 
 
 class PodmanProvider(DockerProvider):
@@ -59,15 +56,7 @@ class PodmanProvider(DockerProvider):
         return []
 
     def _find_engine(self) -> Engine:
-        """CONTAINER_HOST, else the user's socket, else root's."""
-        runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
-        usual = [f"{runtime}/podman/podman.sock", _ROOTS_SOCKET]
-        socket = next((path for path in usual if os.access(path, os.W_OK)), usual[not os.getuid()])
-        host = os.environ.get("CONTAINER_HOST") or f"unix://{socket}"
-        if not host.startswith(("unix://", "tcp://")):
-            raise SandboxError(f"cannot use CONTAINER_HOST={host}: not unix:// or tcp://")
-        unset = dict.fromkeys(("DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY"), "")
-        return Engine(Endpoint(host), "Podman", unset | {"DOCKER_HOST": host})
+        return PodmanEngine(find_service())
 
     async def _launch(
         self, project: "Project", name: str, sandbox: DockerSandbox, images: dict[str, Image]
