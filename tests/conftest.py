@@ -14,6 +14,7 @@ from seatrial.tasks import load_tasks
 os.environ["SEATRIAL_CACHE_DIR"] = os.environ.get(
     "SEATRIAL_TEST_CACHE_DIR", platformdirs.user_cache_dir("seatrial-tests")
 )
+os.environ["HARBOR_SUPABASE_URL"] = "http://127.0.0.1:1"  # No test may ask the real Hub.
 for variable in ("SEATRIAL_REGISTRY_MIRROR", "SEATRIAL_CA_BUNDLE"):
     os.environ.pop(variable, None)
 

@@ -218,5 +218,6 @@ async def test_peak_memory_and_kills_are_measured(provider, start):
     await sandbox.exec("python -c 'b\"x\" * (50 << 20)'")
     before = await sandbox.measure()
     await sandbox.exec("python -c 'b\"x\" * (500 << 20)'")
+    assert (before.memory_mb, before.cpus) == (100, None)
     assert 50 <= before.peak_memory_mb <= 100 and before.oom_kills == 0
     assert (await sandbox.measure()).oom_kills == 1

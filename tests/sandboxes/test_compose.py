@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import uuid
+from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 from far_host import far_host
@@ -431,3 +433,103 @@ volumes: {{ vol: {{}} }}
         wait_until(lambda: any(line.startswith(marker) for line in command_lines()))
         job.send_signal(signal.SIGINT)
     assert job.returncode == 130
+
+
+def test_a_task_reaches_none_of_the_hosts_variables_through_compose(run, tmp_path):
+    outside = write_files(tmp_path, {"outside.env": "CANARY=from-a-file"}) / "outside.env"
+    odd = "a \\n \"b\" 'c' $d ${e} #f\n\\"
+    compose = """
+services:
+  main:
+    environment: {GOT: "${CANARY:-nothing}", COPY: "${ODD}", MIXED: "${FROM_DOTENV}"}
+    build: {context: ., secrets: [{source: key, target: TARGET}]}
+secrets: {key: {environment: KEY}}
+"""
+    details = {
+        "docker": f"RUN --mount=type=secret,id=key cat /run/secrets/key >/key #{uuid.uuid4()}",
+        "environment": f'cpus = 1\nenv.COMPOSE_ENV_FILES = "{outside}"\nenv.ODD = {json.dumps(odd)}',
+        "solve": 'printf "%s|" "$GOT" "$COPY" "$MIXED" $(</key)',
+        "files": {"environment/.env": "FROM_DOTENV=${CPUS}\nODD=beaten"},
+    }
+    key = uuid.uuid4().hex
+    host = os.environ | {"CANARY": "from-the-host", "KEY": key}
+    task = task_with(tmp_path / "task", compose.replace("TARGET", "key"), **details)
+    job = run(task, "oracle", "--allow-env", "KEY", env=host)
+    assert job.read("agent/oracle.txt") == f"nothing|{odd}|1|{key}|"
+    kept = Path(os.environ["SEATRIAL_CACHE_DIR"]).glob("compose/*")
+    assert not any(path.is_file() and key in path.read_text() for path in kept)
+    task = task_with(tmp_path / "task", compose.replace("TARGET", "'key,env=CANARY'"), **details)
+    assert "has a comma" in run(task, "oracle", env=host).stderr
+
+
+def test_a_service_is_built_if_its_image_cannot_be_had(run, tmp_path):
+    compose = f"""
+services:
+  absent: {{ image: "127.0.0.1:1/absent:1", build: side, command: sleep infinity }}
+  present: {{ image: "{BASE}", build: side, command: sleep infinity }}
+"""
+    toml = """artifacts = [
+        {source = "/made", service = "absent"}, {source = "/made", service = "present"}
+    ]"""
+    files = {"environment/side/Dockerfile": f"FROM {BASE}\nRUN touch /made"}
+    job = run(task_with(tmp_path / "task", compose, files, toml=toml), "nop")
+    assert [each["status"] for each in json.loads(job.read("artifacts/manifest.json"))[1:]] == [
+        "ok",
+        "failed",
+    ]
+
+
+def test_trials_take_turns_at_a_fixed_subnet(run, tmp_path):
+    compose = f"""
+services:
+  main:
+    depends_on: [side]
+    networks: {{ own: {{ ipv4_address: 198.19.100.2 }} }}
+    sysctls: {{ net.ipv6.conf.all.disable_ipv6: 0 }}
+  side: {{ image: "{BASE}", command: sleep infinity, networks: [own] }}
+  top:
+    image: {BASE}
+    command: sleep infinity
+    networks: {{ own: {{ ipv4_address: 198.19.100.254 }} }}
+networks:
+  own: {{ ipam: {{ config: [{{ subnet: 198.19.100.0/24, ip_range: 198.19.100.128/26 }}] }} }}
+"""
+    test = passes_if("grep 198.19.100.2 /etc/hosts && ! grep eth0 /proc/net/if_inet6")
+    task = task_with(
+        tmp_path / "task", compose, test=test, toml='agent.network_mode = "no-network"'
+    )
+    assert run(task, "nop", "-k", 2, "-n", 2).report["summary"]["passed"] == 2
+
+
+async def test_the_gateway_does_not_ask_the_resolver_that_knows_every_trials_services(docker):
+    server = await docker._networks._name_server(await docker.images.get(BASE))
+    assert not ip_address(server).is_loopback
+
+
+def test_the_users_limit_wins_and_the_real_one_is_recorded(run, tmp_path):
+    compose = "services: {main: {deploy: {resources: {limits: {memory: 300m, cpus: '0.5'}}}}}"
+    task = task_with(tmp_path / "task", compose, environment="memory_mb = 100\ncpus = 1")
+    for options, megabytes in (([], 300), (["--memory-mb", 800], 800)):
+        resources = run(task, "nop", *options).result()["resources"]
+        assert (resources["memory_mb"], resources["cpus"]) == (megabytes, 0.5)
+
+
+def test_what_the_agent_does_to_main_or_to_a_verifiers_volume_is_no_error(run, tmp_path):
+    tasks, server = tmp_path / "tasks", "command: tail -f /dev/null"
+    task_with(
+        tasks / "no-sleep", f"services: {{main: {{{server}}}}}", solve="rm /bin/sleep; kill -9 -1"
+    )
+    shared = f"services:\n  main: {{{server}, pid: 'service:side'}}\n"
+    shared += f"  side: {{image: '{BASE}', command: sleep infinity}}"
+    task_with(tasks / "shared-pids", shared)
+    verifier = {"tests/Dockerfile": f"FROM {BASE}\nCOPY test.sh /tests/\nVOLUME /app/cache"}
+    for name, solve in {"folder": "mkdir cache", "file": "touch cache"}.items():
+        make_task(
+            tasks / name, toml=f'artifacts = ["/app"]\n{SEPARATE}', files=verifier, solve=solve
+        )
+    job = run(tasks, "oracle", "--env", "docker")
+    assert job.report["summary"]["passed"] == 4, job.stdout
+    assert (job.verdict("folder"), job.verdict("file")) == (
+        ("passed", 1),
+        ("passed", 1, "artifact_incomplete"),
+    )

@@ -3,6 +3,7 @@
 import os
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import pytest
 import trustme
@@ -11,6 +12,7 @@ from support import BASE, make_task
 
 from seatrial.errors import SandboxError
 from seatrial.sandboxes import Providers, SandboxOptions, start_sandbox
+from seatrial.sandboxes.docker.networks import Networks
 from seatrial.tasks import Policy, load_tasks
 
 PUBLIC, CLOSED = Policy("public"), Policy("no-network")
@@ -77,7 +79,7 @@ def internet(tmp_path_factory):
     (folder / "resolv.conf").write_text(f"nameserver {ADDRESS}\n")
     with far_host(folder / "pem"), pytest.MonkeyPatch.context() as patch:
         patch.setattr("seatrial.sandboxes.native.names.RESOLV_CONF", folder / "resolv.conf")
-        patch.setattr("seatrial.sandboxes.docker.networks._EMBEDDED_DNS", ADDRESS)
+        patch.setattr(Networks, "_name_server", AsyncMock(return_value=ADDRESS))
         yield
 
 

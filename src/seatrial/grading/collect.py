@@ -56,13 +56,20 @@ class Artifacts:
             folder = shlex.quote(str(path if found.is_folder else path.parent))
             steps.append(f"[[ -d {folder} ]] || {{ rm -f {folder}; mkdir -p {folder}; }}")
             if found.is_folder:
-                steps.append(f"rm -rf {folder}/*")
+                steps.append(f"rm -rf {folder}/* || :")  # A volume's mount point stays.
             elif folder != "/":  # As under Harbor, any user may write beside a file.
                 steps.append(f"chmod a+rwx {folder}")
         if failure := (await sandbox.exec("\n".join(steps), cwd="/", user=ROOT)).failure:
             raise TransferError(f"making room for the artifacts {failure}")
         for path, found in self._snapshots.items():
-            await transfer.send(sandbox, partial(found.repack, target=str(path), owner=owner))
+            try:
+                await transfer.send(sandbox, partial(found.repack, target=str(path), owner=owner))
+            except TransferError as error:
+                if "resource busy" not in str(error):
+                    raise
+                self._warn(
+                    "artifact_incomplete", f"{path} has a file where the verifier has a volume"
+                )
 
     async def close(self) -> None:
         await self._held.aclose()

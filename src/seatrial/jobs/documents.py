@@ -198,7 +198,8 @@ def _resources(trial: Trial, run: StepRun) -> Document:
     def figures(environment: Environment, measured: Measured | None) -> Document:
         keys = ("cpus", "memory_mb", "storage_mb", "gpus")
         limits = {key: getattr(environment.config, key) for key in keys}
-        return limits | asdict(measured or Measured())
+        found = asdict(measured or Measured())  # A Compose file may have set other limits.
+        return found | limits | {key: value for key, value in found.items() if value is not None}
 
     agents = trial.task.environment
     verifiers = run.step.verifier_environment or agents

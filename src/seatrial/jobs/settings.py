@@ -104,6 +104,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             allow_host_privileges=self.allow_host_privileges,
             compose_override=_file("--compose-override", self.compose_override),
             ignore_gpu_type=self.ignore_gpu_type,
+            users_limits=tuple(
+                key
+                for key in ("cpus", "memory_mb")
+                if getattr(self, key) or self.resource_multiplier != 1
+            ),
             prebuilt=_file("--images", self.images),
             notify=notify,
         )

@@ -1,6 +1,7 @@
 """The agent's half of a step: setting the scene, and its turn."""
 
 import asyncio
+import shlex
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -11,7 +12,7 @@ from seatrial.errors import BrokenBashError, HealthcheckError, SandboxError
 from seatrial.grading import Issue, Verdict
 from seatrial.grading.verify import TESTS
 from seatrial.models import Usage
-from seatrial.sandboxes import Measured, Sandbox, await_health, transfer
+from seatrial.sandboxes import ROOT, Measured, Sandbox, await_health, transfer
 from seatrial.sandboxes.startup import AGENT_LOGS, VERIFIER_LOGS
 from seatrial.tasks import Step, Task
 
@@ -50,6 +51,15 @@ async def set_scene(sandbox: Sandbox, task: Task, run: StepRun) -> None:
         exposed = [TESTS, VERIFIER_LOGS] if was_shared and not sandbox.hides_private_folders else []
         await transfer.reset_folders(sandbox, [AGENT_LOGS, *exposed])
     if workdir.is_dir():
+        # The agent may have left something else than a folder there.
+        place = shlex.quote(sandbox.spec.workdir)
+        repair = f"[[ -d {place} ]] || {{ rm -f {place}; mkdir -p {place}; }}"
+        try:
+            failure = (await sandbox.exec(repair, cwd="/", user=ROOT)).failure
+        except BrokenBashError as error:
+            failure = str(error)
+        if failure:
+            raise StepSetupError(f"making the working directory {failure}")
         await transfer.upload(sandbox, workdir, sandbox.spec.workdir, only=task.files(workdir))
     has_script = (workdir / "setup.sh").is_file()
     if has_script or step.healthcheck:

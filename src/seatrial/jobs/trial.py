@@ -135,8 +135,8 @@ class Trial:
         async with AsyncExitStack() as held:
             artifacts = grading.Artifacts(run.folder / "artifacts", self.settings.artifact_limit)
             held.push_async_callback(artifacts.close)
+            held.callback(run.issues.extend, artifacts.issues)
             await artifacts.collect(sandbox, step, stop_main=is_last_use)
-            run.issues += artifacts.issues
             if is_last_use:
                 await self.leases["agent"].close()
             if own:

@@ -1,8 +1,9 @@
 """The `Sandbox` protocol, its providers, and images."""
 
-from seatrial.sandboxes.base import ROOT, Capacity, Container, Measured, Sandbox
+from seatrial.sandboxes.base import ROOT, Capacity, Container, Sandbox
 from seatrial.sandboxes.gateway import NetworkEvent
 from seatrial.sandboxes.gpus import Gpu
+from seatrial.sandboxes.measuring import Measured
 from seatrial.sandboxes.options import SandboxOptions, TimeLimit
 from seatrial.sandboxes.output import ExecResult
 from seatrial.sandboxes.provider import Provider

@@ -1,21 +1,21 @@
 """A sandbox: what a provider implements of it, and what is written once above that."""
 
 import asyncio
-import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal, Protocol
 
 from seatrial.errors import BrokenBashError, SandboxError
-from seatrial.sandboxes import interrupt
+from seatrial.sandboxes import interrupt, measuring
 from seatrial.sandboxes.background import Background
 from seatrial.sandboxes.gateway import Network, NetworkEvent, Passage, network_kind
 from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.images import Image
+from seatrial.sandboxes.measuring import Measured
 from seatrial.sandboxes.output import ExecResult
 from seatrial.sandboxes.shell import Command, Process, Shell
 from seatrial.sandboxes.terminal import Terminal
@@ -25,15 +25,10 @@ ROOT = "0"  # By number, since the agent may break /etc/passwd.
 # A first process with no handlers cannot be killed from inside. Ignoring SIGCHLD reaps orphans.
 IDLE = "trap '' CHLD; exec sleep infinity"
 KEEP_ALIVE = ["sh", "-c", "sleep infinity"]  # The command that Harbor gives a container.
+OWN_COMMAND = "seatrial-command"  # In the command line of the parent of a sandbox's `own_command`.
 PROCESS_LIMIT = 8192
 KILLED = 137
 _INTERRUPT_TIMEOUT_SEC = 30
-_MEASURE = """
-    cd /sys/fs/cgroup
-    { read -r peak <memory.peak || read -r peak <memory/memory.max_usage_in_bytes; }
-    { read -r -d '' events <memory.events; read -r -d '' events <memory/memory.oom_control; }
-    echo "peak $peak"; echo "$events"
-"""
 
 Fetched = Literal["ok", "missing", "too_large"]
 
@@ -48,6 +43,8 @@ class SandboxSpec:
     policies: tuple[Policy, ...]
     """Every one that it will be under, starting with the first."""
     gpus: Sequence[Gpu] = ()
+    users_limits: Collection[str] = ()
+    """Which of `cpus` and `memory_mb` the user has set, which nothing in the task overrules."""
 
     CPU_PERIOD = 100_000
 
@@ -66,12 +63,6 @@ class Capacity:
     cpus: float
     memory_mb: int
     gpus: tuple[Gpu, ...] = ()
-
-
-@dataclass(frozen=True)
-class Measured:
-    peak_memory_mb: int | None = None
-    oom_kills: int | None = None
 
 
 class Container(Protocol):
@@ -195,10 +186,8 @@ class Sandbox(ABC):
         with suppress(SandboxError):
             if self.passage:
                 await self.passage.read_log()
-            report = await self.exec(_MEASURE, cwd="/", timeout=_INTERRUPT_TIMEOUT_SEC)
-            figures = dict(re.findall(r"^(peak|oom_kill) (\d{1,20})$", report.stdout, re.M))
-            peak, kills = (int(figures[k]) if k in figures else None for k in ("peak", "oom_kill"))
-            return Measured(peak and peak >> 20, kills)
+            report = await self.exec(measuring.SCRIPT, cwd="/", timeout=_INTERRUPT_TIMEOUT_SEC)
+            return measuring.parse(report.stdout)
         return Measured()
 
     async def close(self) -> None:

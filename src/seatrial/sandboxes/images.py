@@ -8,7 +8,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,7 @@ class Build:
     named_contexts: Mapping[str, Path | str]
     base_images: set[str]
     flags: tuple[str, ...] = ()
+    secret_env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def arguments(self, options: SandboxOptions) -> list[str]:
         """The same for buildah and Docker. The build arguments' values go by the environment."""
@@ -118,6 +119,9 @@ class Images(ABC):
                 cause = f"{self.options.prebuilt} has no image for {source.context} as it is now"
                 raise ImageError(f"{cause}; run `seatrial build` again")
         if isinstance(source, Recipe):
+            if source.ready_made:
+                with suppress(ImageError):
+                    return await self.get(source.ready_made)
             digest = await asyncio.to_thread(source.digest)
             trust = hashlib.sha256(repr(self.options.ca_files).encode()).hexdigest()[:8]
             tag = f"localhost/seatrial-task:{digest}-{trust}"
@@ -178,7 +182,9 @@ class Images(ABC):
         if starter_image.NAME in (bases := dockerfile.images() - contexts.keys()):
             await self.get(starter_image.NAME)
         flags = (*recipe.flags, *["--no-cache"] * self.options.rebuild)
-        build = Build(tag, recipe.context, recipe.dockerfile, contexts, bases, flags)
+        build = Build(
+            tag, recipe.context, recipe.dockerfile, contexts, bases, flags, dict(recipe.secret_env)
+        )
         with tempfile.TemporaryDirectory() as folder:
             scratch = Path(folder)
             ours = {name: scratch / name for name in (_CA_CONTEXT, _EMPTY_CONTEXT)}

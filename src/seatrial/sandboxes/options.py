@@ -48,6 +48,8 @@ class SandboxOptions:
     allow_host_privileges: bool = False
     compose_override: Path | None = None
     ignore_gpu_type: bool = False
+    users_limits: tuple[str, ...] = ()
+    """Which of `cpus` and `memory_mb` the user has set or scaled."""
     prebuilt: Path | None = None
     """The `images.json` that `seatrial build` wrote."""
     notify: Callable[[str], None] = lambda message: None

@@ -31,7 +31,7 @@ async def publish(
             references[service] = reference = f"{repository}:{label[:110]}-{content}"
             await _publish(provider, environment, source, reference, push)
             file = environment.compose_file
-            old = source if isinstance(source, str) else None
+            old = source if isinstance(source, str) else source.ready_made
             place = str(file.relative_to(task.path)) if file else None
             yield PrebuiltImage(task.id, phase, service, place, old, reference, key)
         if environment.compose_file:

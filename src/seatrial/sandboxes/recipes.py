@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from seatrial.sandboxes.options import SandboxOptions
@@ -17,6 +17,9 @@ class Recipe:
     flags: tuple[str, ...] = ()
     """More options for the builder, such as `--target`."""
     named_contexts: tuple[tuple[str, "Path | Source"], ...] = ()
+    secret_env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    ready_made: str | None = None
+    """An image to use in place of building, if it can be had."""
 
     def digest(self, *, portable: bool = False) -> str:
         """Of all that the build can see. A `portable` one is the same in any checkout."""

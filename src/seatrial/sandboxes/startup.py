@@ -10,7 +10,7 @@ from typing import Any
 
 from seatrial.errors import HealthcheckError, SandboxError
 from seatrial.sandboxes import archives, transfer
-from seatrial.sandboxes.base import KEEP_ALIVE, Sandbox, SandboxSpec
+from seatrial.sandboxes.base import KEEP_ALIVE, OWN_COMMAND, Sandbox, SandboxSpec
 from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.options import CA_ENV
 from seatrial.sandboxes.provider import Provider
@@ -36,6 +36,7 @@ async def start_sandbox(
         memory_mb=config.memory_mb,
         policies=environment.policies,
         gpus=gpus,
+        users_limits=options.users_limits,
     )
     seconds = options.build_time.applied_to(config.build_timeout_sec)
     sandbox = None
@@ -74,9 +75,10 @@ def _control(
     proven = set()
 
     async def works(user: str) -> bool:
-        with suppress(SandboxError):
+        with suppress(SandboxError, TimeoutError):
             if user not in proven:
-                untouched = await provider.create(spec, environment)
+                async with asyncio.timeout(environment.config.build_timeout_sec):
+                    untouched = await provider.create(spec, environment)
                 try:
                     await untouched.exec("true", user=user)
                     proven.add(user)
@@ -107,8 +109,13 @@ async def _run_entrypoint(sandbox: Sandbox) -> None:
     """
     image = sandbox.spec.image
     command = shlex.join(sandbox.own_command or [*image.entrypoint, *KEEP_ALIVE])
-    if sandbox.own_command:  # The first process becomes `sleep` once the command has ended.
-        launch, check = "", "[[ $(</proc/1/comm) != sleep ]] || exit 0"
+    if sandbox.own_command:
+        launch = f"""running() {{
+          for process in /proc/[0-9]*; do
+            read -r line 2>/dev/null <$process/cmdline; [[ $line == *{OWN_COMMAND}* ]] && return
+          done
+        }}"""
+        check = "running || exit 0"
     else:
         launch, check = (
             f"set -m; {command} & set +m",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from seatrial.errors import UsageError
 from seatrial.sandboxes.compose.program import Model, plain
 from seatrial.sandboxes.recipes import Recipe, Source
 
@@ -13,18 +14,18 @@ from seatrial.sandboxes.recipes import Recipe, Source
 class Sources:
     model: Model
     builds_win: bool
-    """Over the `image` of a service that has both, as they do over a task's own."""
+    """Over the `image` of a service that has both. Otherwise that is tried first."""
     secret_env: dict[str, str]
     scratch: Path
 
     def of(self, name: str) -> Source:
         services = self.model["services"]
         service, image = services[name], services[name].get("image")
-        if "build" in service and (self.builds_win or not image):
-            return self._recipe(service)
-        makers = (s for s in services.values() if "build" in s and s.get("image") == image)
-        maker = next(makers, None)
-        return self._recipe(maker) if maker and self.builds_win else plain(image)
+        makers = (
+            s for s in services.values() if "build" in s and image and s.get("image") == image
+        )
+        maker = service if "build" in service else next(makers, None)
+        return self._recipe(maker) if maker else plain(image)
 
     def _recipe(self, service: Model) -> Recipe:
         build = service["build"]
@@ -36,7 +37,17 @@ class Sources:
             (name, self._context(plain(place)))
             for name, place in build.get("additional_contexts", {}).items()
         )
-        return Recipe(context, dockerfile, tuple(map(plain, self._flags(service))), contexts)
+        secrets = (self.model["secrets"][use["source"]] for use in build.get("secrets", []))
+        names = (secret["environment"] for secret in secrets if "environment" in secret)
+        must_build = self.builds_win or service.get("pull_policy") == "build"
+        return Recipe(
+            context,
+            dockerfile,
+            flags=tuple(map(plain, self._flags(service))),
+            named_contexts=contexts,
+            secret_env=tuple((name, self.secret_env[name]) for name in names),
+            ready_made=None if must_build else plain(service.get("image", "")) or None,
+        )
 
     def _context(self, place: str) -> Path | Source:
         if place.startswith("service:"):
@@ -55,8 +66,11 @@ class Sources:
             yield f"--platform={service['platform']}"
         for use in build.get("secrets", []):
             secret = self.model["secrets"][use["source"]]
-            path = secret.get("file") or self._file(self.secret_env[secret["environment"]])
-            yield f"--secret=id={Path(use.get('target') or use['source']).name},src={path}"
+            name = Path(use.get("target") or use["source"]).name
+            value = f"src={secret['file']}" if "file" in secret else f"env={secret['environment']}"
+            if "," in name + value:  # What followed could name any file or variable of the host's.
+                raise UsageError(f"the build secret {name!r} has a comma in its name or path")
+            yield f"--secret=id={name},{value}"
 
     def _file(self, text: str) -> Path:
         self.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -2,16 +2,20 @@
 
 import asyncio
 import copy
-import os
-import shutil
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from seatrial.errors import SandboxError
-from seatrial.sandboxes.background import uninterrupted
-from seatrial.sandboxes.base import IDLE, KEEP_ALIVE, PROCESS_LIMIT, ROOT, Capacity, SandboxSpec
+from seatrial.sandboxes.base import (
+    IDLE,
+    KEEP_ALIVE,
+    OWN_COMMAND,
+    PROCESS_LIMIT,
+    Capacity,
+    SandboxSpec,
+)
 from seatrial.sandboxes.compose import privileges
+from seatrial.sandboxes.compose.binds import copy_writable_binds
 from seatrial.sandboxes.compose.program import Model, literal, plain
 from seatrial.sandboxes.compose.project import Project
 from seatrial.sandboxes.docker.container import LABEL, DockerContainer
@@ -23,7 +27,7 @@ from seatrial.sandboxes.images import Image
 from seatrial.sandboxes.shell import SHELL_ARGV
 
 # The command is a child of the first process, so that the agent cannot end `main` by killing it.
-_SUPERVISED = f'trap : INT; cd -- "$0"; set -m; "$@" & set +m; wait $!; {IDLE}'
+_SUPERVISED = f'cd -- "$0"; set -m; {{ "$@"; : {OWN_COMMAND}; }} & set +m; {IDLE}'
 _LOGGING = {"driver": "json-file", "options": {"max-size": "1m"}}
 _SETTLE_SEC = 1
 
@@ -49,7 +53,7 @@ async def launch(
     for service_name, service in model["services"].items():
         _correct(service, images[service_name], corrections)
     await networks.create(sandbox, _take_networks(model, name))
-    await _copy_writable_binds(model, project, project.scratch / name, sandbox)
+    await copy_writable_binds(model, project, project.scratch / name, sandbox)
     sandbox.undo.push_async_callback(_remove, engine, name)
     env = project.secret_env | engine.client_env
     try:
@@ -79,6 +83,9 @@ def _adapt(service: Model, image: Image, spec: SandboxSpec) -> None:
         _give_gpus(service, spec)
     if spec.network != "open" and not service.get("network_mode"):
         service["dns"] = GUEST_DNS
+        # With IPv6 on, it would share a link with the host's end of the bridge.
+        settings = service.get("sysctls", {}).items()
+        service["sysctls"] = {key: value for key, value in settings if "ipv6" not in key}
     if spec.network == "filtered" and service.get("network_mode") != "none":
         service["cap_drop"] = sorted({*service.get("cap_drop", []), *GUEST_DROPS})
 
@@ -89,9 +96,11 @@ def _adapt_main(
     """Gives the command that it starts, unless that is only to keep it alive."""
     main["environment"] |= {name: literal(value) for name, value in spec.env.items()}
     if spec.cpus:
-        _limit(main, "cpus", "cpus", min(spec.cpus, capacity.cpus))  # The engine refuses more.
+        cpus = min(spec.cpus, capacity.cpus)  # The engine refuses more.
+        _limit(main, "cpus", "cpus", cpus, overrule="cpus" in spec.users_limits)
     if spec.memory_mb:
-        _limit(main, "mem_limit", "memory", str(spec.memory_mb << 20))
+        overrule = "memory_mb" in spec.users_limits
+        _limit(main, "mem_limit", "memory", str(spec.memory_mb << 20), overrule=overrule)
     if spec.gpus:
         _give_gpus(main, spec)
     declared = main.get("entrypoint")
@@ -110,9 +119,14 @@ def _correct(service: Model, image: Image, corrections: Corrections) -> None:
     service["cap_add"] = sorted({*service.get("cap_add", []), *added})
 
 
-def _limit(service: Model, key: str, deploy_key: str, value: object) -> None:
+def _limit(
+    service: Model, key: str, deploy_key: str, value: object, *, overrule: bool = False
+) -> None:
     """Unless the service has its own. Compose wants all of them in one of its two spellings."""
     limits = service.get("deploy", {}).get("resources", {}).get("limits")
+    if overrule:
+        service.pop(key, None)
+        (limits or {}).pop(deploy_key, None)
     if limits is None:
         service.setdefault(key, value)
     elif key not in service:
@@ -138,67 +152,21 @@ def _take_networks(model: Model, project_name: str) -> dict[str, NetworkNeed]:
             pools = network.get("ipam", {}).get("config", [])
             fixed: Model = next((pool for pool in pools if "." in pool.get("subnet", "")), {})
             name, internal = f"{project_name}-{key}", bool(network.get("internal"))
+            places = (
+                each.get("networks", {}).get(key) or {} for each in model["services"].values()
+            )
+            taken = [place.get("ipv4_address") for place in places]
             needs[name] = NetworkNeed(
-                containers, internal, fixed.get("subnet"), fixed.get("gateway"), has_names=True
+                containers,
+                internal,
+                subnet=fixed.get("subnet"),
+                router=fixed.get("gateway"),
+                dynamic_range=fixed.get("ip_range"),
+                taken=[*filter(None, taken), *fixed.get("aux_addresses", {}).values()],
+                has_names=True,
             )
             model["networks"][key] = {"name": name, "external": True}
     return needs
-
-
-async def _copy_writable_binds(
-    model: Model, project: Project, folder: Path, sandbox: DockerSandbox
-) -> None:
-    """A trial must change neither the task's files nor another trial's."""
-    mounts = [(Path(plain(mount["source"])).resolve(), mount) for mount in privileges.binds(model)]
-    written = {
-        source
-        for source, mount in mounts
-        if source.is_relative_to(project.task_folder)
-        and not (mount.get("read_only") and source.exists())
-    }
-    if not written:
-        return
-
-    def copy_of(source: Path) -> Path:
-        return folder / "task" / source.relative_to(project.task_folder)
-
-    def copy_all() -> None:
-        project.scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for source in sorted(written):
-            if not os.path.lexists(target := copy_of(source)):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                if source.is_dir():
-                    shutil.copytree(source, target, symlinks=True)
-                elif source.exists():
-                    shutil.copy2(source, target)
-                else:
-                    target.mkdir()
-
-    sandbox.undo.push_async_callback(_remove_folder, folder, sandbox)
-    await uninterrupted(asyncio.to_thread(copy_all))
-    for source, mount in mounts:
-        if any(map(source.is_relative_to, written)):
-            mount["source"] = literal(str(copy_of(source)))
-
-
-async def _remove_folder(folder: Path, sandbox: DockerSandbox) -> None:
-    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
-    if folder.exists():  # It holds files of root's, which only a container can remove.
-        helper = DockerContainer(sandbox.container.engine, f"{folder.name}-cleaner")
-        mounts = [{"Type": "bind", "Source": str(folder), "Target": "/copy"}]
-        job = {
-            "Image": sandbox.spec.image.id,
-            "User": ROOT,
-            "Entrypoint": ["rm", "-rf", "/copy/task"],
-        }
-        with suppress(SandboxError, OSError):
-            try:
-                await helper.create(job | {"HostConfig": {"NetworkMode": "none", "Mounts": mounts}})
-                await helper.start()
-                await helper.engine.change(f"{helper.path}/wait")
-            finally:
-                await helper.remove()
-            folder.rmdir()
 
 
 async def _remove(engine: Engine, project_name: str) -> None:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,8 +29,15 @@ class Compose:
 
     async def merge(self, files: Sequence[Path], env_files: Sequence[Path] = ()) -> Model:
         """The files as one, with every path and variable resolved. A `$` in it is doubled."""
-        arguments = [*(f"--file={file}" for file in files), *(f"--env-file={f}" for f in env_files)]
-        done = await self._run("task", [*arguments, "config", "--format=json"], self.variables)
+        # Not as its environment, where a task's LD_PRELOAD or COMPOSE_ENV_FILES would act on us.
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="surrogateescape") as own:
+            own.writelines(_assignment(name, value) for name, value in self.variables.items())
+            own.flush()
+            present = filter(Path.is_file, [*env_files, self.folder / ".env"])
+            # Ours come first for those files to use, and last to win.
+            arguments = [f"--env-file={file}" for file in (own.name, *present, own.name)]
+            arguments += [*(f"--file={file}" for file in files), "config", "--format=json"]
+            done = await self._run("task", arguments, {})
         if done.status:
             raise UsageError(f"Compose refuses the files in {self.folder}: {done.complaint}")
         model: Model = json.loads(done.output)
@@ -55,6 +64,11 @@ async def find_compose(options: SandboxOptions) -> Path:
             return plugin
     prefix = await conda.install_once(["docker-compose=2.40.1"], "Compose", options)
     return prefix / "bin/docker-compose"
+
+
+def _assignment(name: str, value: str) -> str:
+    escaped = re.sub(r'[\\"$]', r"\\\g<0>", value).replace("\n", r"\n").replace("\r", r"\r")
+    return f'{name}="{escaped}"\n' if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else ""
 
 
 def literal(text: str) -> str:

@@ -113,8 +113,8 @@ async def _check_files_read(compose: Compose, file: Path, task_folder: Path) -> 
         if not path.resolve().is_relative_to(task_folder):
             raise UsageError(f"{file} reads {path}, outside the task's folder; {_ALLOW}")
 
-    check(dotenv := file.parent / ".env")
-    async for path in files_read(compose, file, file.parent, [dotenv], set()):
+    check(file.parent / ".env")
+    async for path in files_read(compose, file, file.parent, [], set()):
         check(path)
 
 
@@ -136,6 +136,10 @@ def _tidied(model: Model) -> Model:
             model.setdefault("volumes", {})[name] = {}
             mount.pop("bind", None)
             mount |= {"type": "volume", "source": name}
+            # A sidecar that has the folder expects to share it with `main`.
+            own, target = model["services"]["main"]["volumes"], name.replace("logs-", "/logs/")
+            if not any(each["target"] == target for each in own):
+                own.append({"type": "volume", "source": name, "target": target})
     for kind in ("configs", "networks", "secrets", "volumes"):
         for details in model.get(kind, {}).values():
             if not details.get("external"):
@@ -147,6 +151,8 @@ def _other_obstacles(model: Model, environment: Environment, is_local: bool) -> 
     if network_kind(environment.policies) != "open":
         for way in privileges.ways_around_a_policy(model):
             yield f"the network policy cannot be enforced, as {way}"
+    if model["services"]["main"].get("read_only"):
+        yield "main is read_only, so the tests and the logs would have nowhere to go"
     if not is_local and privileges.mounted_paths(model):
         yield "it mounts files, which a remote engine cannot see"
     for name, service in model["services"].items():

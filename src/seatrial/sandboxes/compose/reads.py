@@ -32,10 +32,9 @@ async def files_read(
         return
     seen.add(file)
     yield file
-    present = [each for each in env_files if each.is_file()]
 
     async def paths(value: Any, anchor: Path = base) -> list[Path]:
-        texts = await interpolate(compose, _texts(value), present)
+        texts = await interpolate(compose, _texts(value), env_files)
         return [anchor / Path(text).expanduser() for text in texts]
 
     for document in _documents(file):

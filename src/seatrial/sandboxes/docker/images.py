@@ -78,16 +78,16 @@ class DockerImages(Images):
     async def _build_as(self, purpose: str, build: Build) -> None:
         contexts = {**build.named_contexts, **await self._base_contexts(build)}
         arguments = replace(build, named_contexts=contexts).arguments(self.options)
-        await self._run(purpose, "build", *self._build_flags, *arguments)
+        await self._run(purpose, "build", *self._build_flags, *arguments, **build.secret_env)
 
     async def _transfer(self, verb: str, reference: str) -> None:
         await self._run(f"{verb} {reference}", verb, "--quiet", *self._remote(reference))
 
-    async def _run(self, purpose: str, *arguments: str) -> None:
+    async def _run(self, purpose: str, /, *arguments: str, **secrets: str) -> None:
         if not shutil.which(self._program[0]):
             raise ImageError(f"cannot {purpose}: install {self._installation}")
         # The legacy builder would drop the bodies of heredocs without a word.
-        env = os.environ | self.options.build_args | {"DOCKER_BUILDKIT": "1"}
+        env = os.environ | self.options.build_args | secrets | {"DOCKER_BUILDKIT": "1"}
         if (done := await run_program([*self._program, *arguments], env=env)).status:
             steps = done.output[-3000:].decode(errors="replace")  # Podman's builder writes there.
             raise ImageError(f"cannot {purpose}:\n{steps}{done.complaint}")

@@ -1,10 +1,13 @@
 """The engine's networks: one bridge for all plain trials, and tiny ones for the others."""
 
+import asyncio
 import random
+import re
 import secrets
 import tempfile
-from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 from pathlib import Path
@@ -17,7 +20,7 @@ from seatrial.sandboxes.docker.container import LABEL, STREAMS, AttachedProcess,
 from seatrial.sandboxes.docker.engine import Engine, EngineError
 from seatrial.sandboxes.docker.sandbox import DockerSandbox
 from seatrial.sandboxes.gateway import BOOT, Gateway, Network
-from seatrial.sandboxes.images import Images
+from seatrial.sandboxes.images import Image, Images
 
 SHARED = "seatrial"
 # A guest of the gateway must ask it for names, and send it nothing but IP packets.
@@ -30,7 +33,6 @@ _NO_WAY_TO_HOST = {
     "com.docker.network.bridge.enable_ip_masquerade": "false",
 }
 _MTU = "com.docker.network.driver.mtu"
-_EMBEDDED_DNS = "127.0.0.11"
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class NetworkNeed:
     internal: bool = False
     subnet: str | None = None
     router: str | None = None
+    dynamic_range: str | None = None
+    taken: Collection[str] = ()
     has_names: bool = False
     """Whether its containers look each other up."""
 
@@ -52,6 +56,7 @@ class Networks:
         self._options: dict[str, str] = {}
         self._gateway = Gateway(self._launch_gateway)
         self._gateway_container: DockerContainer | None = None
+        self._fixed_subnets: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def open(self) -> None:
         # The engine's own MTU setting applies to its default bridge alone.
@@ -83,11 +88,15 @@ class Networks:
         """
         kind, routed = sandbox.spec.network, {}
         passage = await self._gateway.passage() if kind == "filtered" else None
+        for fixed in sorted({need.subnet for need in needs.values() if need.subnet}):
+            await sandbox.undo.enter_async_context(self._fixed_subnets[fixed])  # Trials take turns.
         for name, need in needs.items():
             sandbox.undo.push_async_callback(self._engine.remove, f"/networks/{name}")
             subnet, router = await self._place(name, kind, need)
             if passage and not need.internal:
-                await self._connect_gateway(name, str(subnet[-2]), sandbox.undo)
+                highest = (str(subnet[-place]) for place in range(2, subnet.num_addresses))
+                free = next(each for each in highest if each not in (router, *need.taken))
+                await self._connect_gateway(name, free, sandbox.undo)
                 routed[str(subnet)] = router
         if passage:
             sandbox.passage = passage
@@ -102,7 +111,11 @@ class Networks:
             "Labels": {LABEL: ""},
             "Internal": need.internal or kind == "none",
             "Options": self._options | ({} if kind == "open" else _NO_WAY_TO_HOST),
-            "IPAM": {"Config": [{"Subnet": str(subnet), "Gateway": router}]},
+            "IPAM": {
+                "Config": [
+                    {"Subnet": str(subnet), "Gateway": router, "IPRange": need.dynamic_range}
+                ]
+            },
         }
         await self._engine.change("/networks/create", request)
 
@@ -119,7 +132,7 @@ class Networks:
                 if self._subnet_taken not in str(error):
                     raise
         if need.subnet:
-            raise SandboxError(f"the task's own subnet {need.subnet} is in use; run it with -n 1")
+            raise SandboxError(f"the task's own subnet {need.subnet} is in use outside this job")
         raise SandboxError(f"the engine has no free subnet in {_POOL}; see `docker network ls`")
 
     async def _connect_gateway(self, network: str, address: str, undo: AsyncExitStack) -> None:
@@ -134,16 +147,37 @@ class Networks:
         place = {"EndpointConfig": {"IPAMConfig": {"IPv4Address": address}}}
         await self._engine.change(f"/networks/{network}/connect", member | place)
 
+    async def _name_server(self, image: Image) -> str:
+        """The engine's own resolver would tell every trial the names of all trials' services.
+
+        A container with no network is told of the real one.
+        """
+        probe = DockerContainer(self._engine, f"seatrial-probe-{secrets.token_hex(6)}")
+        job = {"Image": image.id, "Entrypoint": ["cat", "/etc/resolv.conf"], **STREAMS}
+        settings = b""
+        try:
+            await probe.create(job | {"HostConfig": {"NetworkMode": "none"}})
+            with closing(await probe.attach()) as process:
+                await probe.start()
+                while piece := await process.read():
+                    settings += piece[1]
+        finally:
+            await probe.remove()
+        if found := re.search(rb"^nameserver\s+([\d.]+)\s", settings, re.M):
+            return found[1].decode()
+        raise SandboxError("the engine gives containers no IPv4 name server; set `dns` for it")
+
     async def _launch_gateway(self) -> AttachedProcess:
         """It ends, and the engine removes it, when we hang up."""
         image = await self._images.get(starter_image.NAME)
+        name_server = await self._name_server(image)
         container = DockerContainer(self._engine, f"seatrial-gateway-{secrets.token_hex(6)}")
         self._gateway_container = container
         settings = {"ip_forward": "1", "conf.all.rp_filter": "1", "conf.default.rp_filter": "1"}
         await container.create(
             {
                 "Image": image.id,
-                "Entrypoint": ["python", "-I", "-c", BOOT, "/opt", "eth0", _EMBEDDED_DNS],
+                "Entrypoint": ["python", "-I", "-c", BOOT, "/opt", "eth0", name_server],
                 "OpenStdin": True,
                 "StdinOnce": True,
                 **STREAMS,
