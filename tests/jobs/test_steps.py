@@ -76,6 +76,13 @@ def test_a_later_steps_set_up_depends_on_the_agent_so_it_is_no_error(native, run
     assert run(task, "oracle").verdict() == ("passed", 1)
 
 
+def test_a_steps_files_arrive_whatever_the_agent_made_of_the_workdir(provider, run, tmp_path):
+    first = {"solution/solve.sh": "cd /; rm -r /app; ln -s app /app", "tests/test.sh": PASS}
+    second = {"workdir/given": "", "tests/test.sh": passes_if("[ -e /app/given ]")}
+    task = make_steps(tmp_path / "task", {"a": ("", first), "b": ("", second)})
+    assert run(task, "oracle", on=provider).verdict() == ("passed", 1)
+
+
 def test_a_steps_set_up_runs_as_its_agent(native, run, tmp_path):
     is_agent = "test $(id -u) = 1234"
     table = f'agent.user = 1234\nhealthcheck = {{ command = "{is_agent}", retries = 1 }}'

@@ -447,7 +447,8 @@ secrets: {key: {environment: KEY}}
 """
     details = {
         "docker": f"RUN --mount=type=secret,id=key cat /run/secrets/key >/key #{uuid.uuid4()}",
-        "environment": f'cpus = 1\nenv.COMPOSE_ENV_FILES = "{outside}"\nenv.ODD = {json.dumps(odd)}',
+        "environment": f'cpus = 1\nenv.COMPOSE_ENV_FILES = "{outside}"\n'
+        f"env.ODD = {json.dumps(odd)}",
         "solve": 'printf "%s|" "$GOT" "$COPY" "$MIXED" $(</key)',
         "files": {"environment/.env": "FROM_DOTENV=${CPUS}\nODD=beaten"},
     }
