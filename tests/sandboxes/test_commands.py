@@ -128,7 +128,7 @@ async def test_a_command_that_kills_the_others_is_still_waited_for(sandbox, mass
 async def test_the_sandbox_outlives_a_command_that_kills_itself_too(sandbox, massacre):
     await asyncio.gather(sandbox.exec("sleep .1"), sandbox.exec("sleep .1"))  # Two idle shells.
     assert (await sandbox.exec(massacre, timeout=2)).exit_code > 128
-    assert (await sandbox.exec("echo back", timeout=60)).stdout == "back\n"
+    assert (await sandbox.exec("pgrep -fc '[k]ill -'", timeout=60)).stdout == "0\n"
 
 
 async def test_orphans_are_reaped(sandbox):

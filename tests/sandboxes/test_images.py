@@ -148,6 +148,14 @@ async def test_a_pulled_image_never_costs_another_request(provider, tmp_path, by
         assert front.requests == []
 
 
+async def test_a_docker_config_folder_needs_no_file(native, tmp_path, monkeypatch):
+    repository, _, stamp = registry.publish()
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    environment = environment_of(tmp_path / "task", image=f"{registry.address()}/{repository}:1")
+    async with own(native) as opened:
+        assert await output(opened, environment) == stamp
+
+
 async def test_a_missing_image_is_named(provider, tmp_path):
     with pytest.raises(ImageError, match=r"cannot pull .*/absent:1"):
         await provider.prepare(environment_of(tmp_path, image=f"{registry.address()}/absent:1"))

@@ -28,7 +28,7 @@ KEEP_ALIVE = ["sh", "-c", "sleep infinity"]  # The command that Harbor gives a c
 OWN_COMMAND = "seatrial-command"  # In the command line of the parent of a sandbox's `own_command`.
 PROCESS_LIMIT = 8192
 KILLED = 137
-_INTERRUPT_TIMEOUT_SEC = 30
+_IDLE_SHELL_PATIENCE_SEC, _INTERRUPT_TIMEOUT_SEC = 3, 30
 
 Fetched = Literal["ok", "missing", "too_large"]
 
@@ -264,13 +264,16 @@ class Sandbox(ABC):
     async def _kill(self, command: Command, user: str, *, spare_background: bool) -> None:
         if command.pid is None or command.exit_code is not None:
             return
-        survey = Command(interrupt.survey_script(command.pid), "/", {}, merged=False)
         # A sandbox too broken for this reports it with the next command.
-        with suppress(TimeoutError, SandboxError):
-            async with asyncio.timeout(_INTERRUPT_TIMEOUT_SEC):
-                await self._run(survey, user)
-                listing = bytes(survey.stdout).decode(errors="replace")
-                kill = interrupt.kill_script(
-                    command.pid, listing, spare_background=spare_background
-                )
-                await self._run(Command(kill, "/", {}, merged=False), ROOT)
+        for seconds in (_IDLE_SHELL_PATIENCE_SEC, _INTERRUPT_TIMEOUT_SEC):
+            with suppress(TimeoutError, SandboxError):
+                async with asyncio.timeout(seconds):
+                    survey = Command(interrupt.survey_script(command.pid), "/", {}, merged=False)
+                    await self._run(survey, user)
+                    found = bytes(survey.stdout).decode(errors="replace")
+                    kill = interrupt.kill_script(
+                        command.pid, found, spare_background=spare_background
+                    )
+                    await self._run(Command(kill, "/", {}, merged=False), ROOT)
+                    return
+            self._idle.clear()  # The command may have stopped them.

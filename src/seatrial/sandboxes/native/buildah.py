@@ -10,7 +10,7 @@ from pathlib import Path
 
 from seatrial.errors import ImageError
 from seatrial.keeper.network import RESOLVER
-from seatrial.sandboxes.docker.endpoint import read_config
+from seatrial.sandboxes.docker.endpoint import config_dir, read_config
 from seatrial.sandboxes.images import Build, Image, Images, is_loopback, registry_of
 from seatrial.sandboxes.native.keeper import Keeper
 from seatrial.sandboxes.native.router import Link
@@ -137,6 +137,8 @@ class Buildah(Images):
             "TMPDIR": str(work),
             "CONTAINERS_CONF": str(work / "containers.conf"),
         }
+        if not os.path.exists(config_dir() / "config.json"):
+            env["DOCKER_CONFIG"] = ""  # Docker needs no such file there, but buildah would.
         if self.options.ca_bundle:
             (work / "ca.pem").write_bytes(next(iter(self.options.ca_files.values())))
             env["SSL_CERT_FILE"] = str(work / "ca.pem")
