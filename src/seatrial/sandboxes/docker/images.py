@@ -1,5 +1,6 @@
 """Pulling and building with the `docker` command, which has the user's logins and BuildKit."""
 
+import asyncio
 import os
 import re
 import shutil
@@ -21,7 +22,7 @@ class DockerImages(Images):
 
     def __init__(self, options: SandboxOptions, engine: Engine, engine_has_mirror: bool) -> None:
         super().__init__(options, engine.endpoint.host)
-        self._engine = engine
+        self._engine, self._pushing = engine, asyncio.Lock()
         self._mirror = None if engine_has_mirror else options.registry_mirror
 
     async def find(self, name: str) -> Image | None:
@@ -43,7 +44,9 @@ class DockerImages(Images):
         await self._run(f"name an image {reference}", "tag", image.id, reference)
 
     async def push(self, reference: str) -> None:
-        await self._transfer("push", reference)
+        # Images share layers, and a registry may fail when it is given one twice at once.
+        async with self._pushing:
+            await self._transfer("push", reference)
 
     async def is_in_registry(self, reference: str) -> bool:
         plain = ["--insecure"] if is_loopback(registry_of(reference) or "") else []
