@@ -11,7 +11,7 @@ import msgspec
 from seatrial.cli.settings import settle
 from seatrial.cli.signals import run_until_signal
 from seatrial.cli.text import print_by_task, say
-from seatrial.errors import InfraError, TaskError, UsageError
+from seatrial.errors import InfraError, UsageError
 from seatrial.jobs.settings import Settings
 from seatrial.sandboxes import Providers
 from seatrial.sandboxes.docker.provider import DockerProvider
@@ -29,8 +29,7 @@ def main(arguments: dict[str, Any]) -> int:
     if not _REPOSITORY.fullmatch(repository):
         raise UsageError("--image takes a repository with no tag, such as example.com/team/tasks")
     settings, selection = settle(arguments)
-    if selection.broken:
-        raise TaskError("\n".join(selection.broken.values()))
+    selection.require_none_broken()
     try:
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:

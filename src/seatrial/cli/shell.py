@@ -13,7 +13,7 @@ from typing import Any
 from seatrial.cli.settings import settle
 from seatrial.cli.signals import run_until_signal
 from seatrial.cli.text import say
-from seatrial.errors import InfraError, TaskError, UsageError
+from seatrial.errors import InfraError, UsageError
 from seatrial.jobs.settings import Settings
 from seatrial.sandboxes import Providers, Sandbox, await_health, start_sandbox, transfer
 from seatrial.sandboxes.background import Background
@@ -23,8 +23,7 @@ from seatrial.tasks import Task
 
 def main(arguments: dict[str, Any]) -> int:
     settings, selection = settle(arguments)
-    if selection.broken:
-        raise TaskError("\n".join(selection.broken.values()))
+    selection.require_none_broken()
     if len(selection.tasks) != 1:
         raise UsageError(f"that is {len(selection.tasks)} tasks; choose one with -t")
     try:

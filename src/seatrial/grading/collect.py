@@ -11,6 +11,7 @@ from seatrial.errors import BrokenBashError, TransferError
 from seatrial.grading.verdict import Issue
 from seatrial.sandboxes import ROOT, Container, Sandbox, transfer
 from seatrial.sandboxes.archives import Snapshot
+from seatrial.sandboxes.scripts import folder_command
 from seatrial.sandboxes.startup import ARTIFACT_LOGS
 from seatrial.tasks import Artifact, CollectHook, Step
 
@@ -53,8 +54,9 @@ class Artifacts:
         """Put each at its original path, in place of what the image has there."""
         steps = ["set -e; shopt -s dotglob"]
         for path, found in self._snapshots.items():
-            folder = shlex.quote(str(path if found.is_folder else path.parent))
-            steps.append(f"[[ -d {folder} ]] || {{ rm -f {folder}; mkdir -p {folder}; }}")
+            place = str(path if found.is_folder else path.parent)
+            folder = shlex.quote(place)
+            steps.append(folder_command(place))
             if found.is_folder:
                 steps.append(f"rm -rf {folder}/* || :")  # A volume's mount point stays.
             elif folder != "/":  # As under Harbor, any user may write beside a file.

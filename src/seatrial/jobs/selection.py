@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from seatrial.errors import TaskError
 from seatrial.jobs.overrides import with_overrides
 from seatrial.jobs.settings import Settings
 from seatrial.tasks import Dataset, Task, load_each, resolve_dataset, unsupported
@@ -17,6 +18,10 @@ class Selection:
     """With the user's overrides."""
     broken: dict[str, str]
     """By id, why each of the other selected tasks can run nowhere."""
+
+    def require_none_broken(self) -> None:
+        if self.broken:
+            raise TaskError("\n".join(self.broken.values()))
 
 
 def find_dataset(settings: Settings, notify: Callable[[str], None]) -> Dataset:

@@ -1,7 +1,6 @@
 """The agent's half of a step: setting the scene, and its turn."""
 
 import asyncio
-import shlex
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +12,7 @@ from seatrial.grading import Issue, Verdict
 from seatrial.grading.verify import TESTS
 from seatrial.models import Usage
 from seatrial.sandboxes import ROOT, Measured, Sandbox, await_health, transfer
+from seatrial.sandboxes.scripts import folder_command
 from seatrial.sandboxes.startup import AGENT_LOGS, VERIFIER_LOGS
 from seatrial.tasks import Step, Task
 
@@ -52,8 +52,7 @@ async def set_scene(sandbox: Sandbox, task: Task, run: StepRun) -> None:
         await transfer.reset_folders(sandbox, [AGENT_LOGS, *exposed])
     if workdir.is_dir():
         # The agent may have left something else than a folder there.
-        place = shlex.quote(sandbox.spec.workdir)
-        repair = f"[[ -d {place} ]] || {{ rm -f {place}; mkdir -p {place}; }}"
+        repair = folder_command(sandbox.spec.workdir)
         try:
             failure = (await sandbox.exec(repair, cwd="/", user=ROOT)).failure
         except BrokenBashError as error:

@@ -1,6 +1,12 @@
-"""How a task's `solve.sh` and `test.sh` are started."""
+"""Pieces of Bash that several parts of a trial run."""
 
 import shlex
+
+
+def folder_command(path: str) -> str:
+    """Makes `path` a folder, in place of any file or broken link that is there."""
+    folder = shlex.quote(path)
+    return f"[[ -d {folder} ]] || {{ rm -f {folder}; mkdir -p {folder}; }}"
 
 
 def script_command(path: str) -> str:

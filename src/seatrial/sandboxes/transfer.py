@@ -20,10 +20,6 @@ GIB = 1024**3
 class Unavailable(Exception):
     """The sandbox has no such path, or it is too large. That is not a fault of ours."""
 
-    def __init__(self, cause: str, *, missing: bool) -> None:
-        super().__init__(cause)
-        self.missing = missing
-
 
 async def send(sandbox: Sandbox, write: Callable[[IO[bytes]], None]) -> None:
     """Unpack in the sandbox the archive that `write` makes."""
@@ -95,9 +91,9 @@ async def _fetch(
         fetched = await sandbox.get_archive(path, archive, limit)
         if fetched == "missing":
             cause = "is a link, and not to a folder" if path.endswith("/.") else "does not exist"
-            raise Unavailable(f"{path.removesuffix('/.')} {cause}", missing=True)
+            raise Unavailable(f"{path.removesuffix('/.')} {cause}")
         if fetched == "too_large":
-            raise Unavailable(f"{path} is larger than the limit of {limit:,} bytes", missing=False)
+            raise Unavailable(f"{path} is larger than the limit of {limit:,} bytes")
         return await asyncio.to_thread(Snapshot, archive, exclude)
     except (OSError, tarfile.TarError) as error:
         raise TransferError(f"cannot copy {path} from the sandbox: {error}") from error
