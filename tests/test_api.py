@@ -165,3 +165,29 @@ def test_datasets_loads_an_exported_job(native, run, tmp_path):
             "logprobs": [-0.25] * 10,
         }
     ]
+
+
+async def test_agent_and_verifier_have_precise_timers_and_no_variable_of_ours(native, tmp_path):
+    look = "cat /proc/self/timerslack_ns; env | grep -c ^_st_"
+    expected = Path("/proc/self/timerslack_ns").read_text() + "0\n"
+    async with seatrial.episode(load(tmp_path, test=look), env="native") as episode:
+        assert (await episode.exec(look)).stdout == expected
+        assert (await episode.grade()).outputs["test-stdout.txt"] == expected
+
+
+async def test_collect_hooks_run_also_where_no_logs_are_kept(native, tmp_path):
+    hook = '[[verifier.collect]]\ncommand = "touch /app/dumped"'
+    task = load(tmp_path, toml=hook, test=passes_if("[ -e dumped ]"))
+    async with seatrial.episode(task, env="native") as episode:
+        assert (await episode.grade()).outcome == "passed"
+
+
+async def test_bash_env_reaches_a_test_script_in_another_language(provider, tmp_path):
+    test = """
+        #!/usr/bin/env python
+        import os
+        open("/logs/verifier/reward.txt", "w").write(os.environ["REWARD"])
+    """
+    docker = "RUN echo export REWARD=1 >/etc/mine.sh\nENV BASH_ENV=/etc/mine.sh"
+    async with seatrial.episode(load(tmp_path, test=test, docker=docker), env=provider.name) as one:
+        assert (await one.grade()).outcome == "passed"

@@ -176,12 +176,15 @@ async def _started(
     task: Task, settings: Settings, logs_dir: str | os.PathLike[str] | None
 ) -> AsyncIterator[Episode]:
     async with AsyncExitStack() as held:
+        is_recorded = logs_dir is not None
         if logs_dir is None:
             logs_dir = held.enter_context(tempfile.TemporaryDirectory(prefix="seatrial-"))
         elif any(Path(logs_dir).glob("*")):
             raise UsageError(f"logs_dir: {logs_dir} is not empty")
         services = await held.enter_async_context(shared_services(settings))
-        inner = episodes.Episode(task=task, services=services, folder=Path(logs_dir))
+        inner = episodes.Episode(
+            task=task, services=services, folder=Path(logs_dir), is_recorded=is_recorded
+        )
         held.push_async_callback(lambda: uninterrupted(inner.close()))
         await inner.start()
         started = Episode(inner)

@@ -67,7 +67,11 @@ async def verify(
     async with cache.serve(sandbox, task.verifier_policy(step), step, deadline) as downloads:
         env = {**step.verifier_env, **downloads.env}
         folder.mkdir(parents=True, exist_ok=True)  # From here on, the tests may have started.
-        result = await sandbox.exec(command, env=env, user=user, timeout=seconds, deadline=deadline)
+        # Only a new Bash would read BASH_ENV for a test.sh in another language.
+        in_place = "BASH_ENV" not in {*sandbox.spec.image.env, *sandbox.spec.env, *env}
+        result = await sandbox.exec(
+            command, env=env, user=user, timeout=seconds, deadline=deadline, in_place=in_place
+        )
         issues = await _download(sandbox, folder)  # At once, before anything else can write.
     outputs = {n: _read(folder / n) for n in (OUTPUT, *REWARD_FILES) if os.path.isfile(folder / n)}
     untraced = ExecResult(result.exit_code, b"", result.stderr_bytes, result.timed_out)

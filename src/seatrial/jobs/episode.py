@@ -29,6 +29,8 @@ class Episode:
     task: Task
     services: Services
     folder: Path
+    is_recorded: bool = True
+    """If not, `folder` is thrown away, and gets only what the verdict needs."""
     agent: Agent | None = None
     """Without one, the caller works in the sandbox itself."""
     new_model: Callable[[Usage], Model | None] = lambda usage: None
@@ -129,7 +131,8 @@ class Episode:
 
     def add_step(self, index: int) -> StepRun:
         step = self.task.steps[index]
-        self.steps.append(run := StepRun(step, index, step.output_folder(self.folder)))
+        run = StepRun(step, index, step.output_folder(self.folder), self.is_recorded)
+        self.steps.append(run)
         run.folder.mkdir(parents=True, exist_ok=True)
         return run
 
@@ -149,16 +152,19 @@ class Episode:
         with self._in_phase("verifier"):
             if own and not own.gpus:
                 own.start()
-            await steps.save_agent_logs(self.sandbox, run)
+            if self.is_recorded:
+                await steps.save_agent_logs(self.sandbox, run)
             async with AsyncExitStack() as held:
                 artifacts = grading.Artifacts(run.folder / "artifacts", settings.artifact_limit)
                 held.push_async_callback(artifacts.close)
                 held.callback(run.issues.extend, artifacts.issues)
-                await artifacts.collect(self.sandbox, run.step, stop_main=is_last_use)
+                if self.is_recorded or own or run.step.verifier.collect:
+                    await artifacts.collect(self.sandbox, run.step, stop_main=is_last_use)
                 if is_last_use:
                     await self.leases["agent"].close()
                 if own:
-                    await artifacts.save_snapshot(run.folder / SNAPSHOT)
+                    if self.is_recorded:
+                        await artifacts.save_snapshot(run.folder / SNAPSHOT)
                     run.verdict = await examiner.grade_apart(own, artifacts)
                 else:
                     if settings.save_snapshots:

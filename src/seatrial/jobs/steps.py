@@ -47,6 +47,8 @@ class StepRun:
     step: Step
     index: int
     folder: Path
+    is_recorded: bool = True
+    """If not, nobody will read its logs or its measurements."""
     timings: Timings = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     stop_reason: str | None = None
@@ -177,7 +179,7 @@ async def measuring(
     try:
         yield
     finally:
-        if not is_cancelled():
+        if run.is_recorded and not is_cancelled():
             run.measured[role] = await sandbox.measure()
 
 

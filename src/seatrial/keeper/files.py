@@ -142,11 +142,11 @@ def identify(user: str) -> dict[str, object]:
     name, _, group = user.partition(":")
     name = name or "0"
     column = 2 if name.isdigit() else 0
-    account = next((row for row in _rows("/etc/passwd") if row[column] == name), None)
+    account = next((row for row in _rows("/etc/passwd", name) if row[column] == name), None)
     if account is None and not name.isdigit():
         raise LookupError(f"there is no user {name!r} in the sandbox's /etc/passwd")
     uid, gid = (int(account[2]), int(account[3] or 0)) if account else (int(name), 0)
-    groups = _rows("/etc/group")
+    groups = _rows("/etc/group", group or (account[0] if account else name))
     if group:
         numbers = [group] if group.isdigit() else [row[2] for row in groups if row[0] == group]
         if not numbers:
@@ -156,13 +156,13 @@ def identify(user: str) -> dict[str, object]:
     return {"uid": uid, "gid": gid, "additionalGids": [gid, *others]}
 
 
-def _rows(path: str) -> list[list[str]]:
+def _rows(path: str, containing: str) -> list[list[str]]:
     try:
         with open(os.open(path, _READ), "rb") as file:
             text = os.fsdecode(file.read(_ACCOUNTS_LIMIT) or b"")
     except OSError:
         return []
-    rows = (line.split(":") for line in text.splitlines())
+    rows = (line.split(":") for line in text.splitlines() if containing in line)
     return [row for row in rows if len(row) >= 4 and row[2].isdecimal()]
 
 

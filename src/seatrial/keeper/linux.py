@@ -18,7 +18,7 @@ RECURSIVE = 0x4000
 SLAVE = 0x80000
 
 _MNT_DETACH = 2
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_TIMERSLACK, _PR_GET_TIMERSLACK, _PR_SET_CHILD_SUBREAPER = 29, 30, 36
 _SYS_PIDFD_OPEN = 434
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -55,6 +55,13 @@ def pidfd_open(pid: int) -> int:
 
 def adopt_orphans() -> None:
     _checked(_libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "become a subreaper")
+
+
+def swap_timer_slack(nanoseconds: int) -> int:
+    """How late our timers, and our children's, may fire. Gives the value before."""
+    before = _checked(_libc.prctl(_PR_GET_TIMERSLACK, 0, 0, 0, 0), "read the timer slack")
+    _libc.prctl(_PR_SET_TIMERSLACK, ctypes.c_ulong(nanoseconds), 0, 0, 0)
+    return before
 
 
 @cache  # Read early, since an enclosure's /proc has no `self` for us.

@@ -1,10 +1,13 @@
 """Starting programs, and the process namespace that makes sure they end."""
 
 import os
+import shutil
 import signal
 from collections.abc import Callable, Mapping, Sequence
 
 from seatrial.keeper import linux
+
+_CAT = shutil.which("cat") or "/bin/cat"
 
 
 def spawn(argv: Sequence[str], stdio: Sequence[int], env: Mapping[str, str] = os.environ) -> int:
@@ -48,7 +51,7 @@ class Enclosure:
     killed, and the kernel then kills the rest. It runs `prepare` first.
     """
 
-    def __init__(self, prepare: Callable[[], object]) -> None:
+    def __init__(self, prepare: Callable[[], object] = lambda: None) -> None:
         self._outer_proc = os.open("/proc", os.O_PATH)
         linux.unshare(linux.NEW_MOUNT | linux.NEW_PID)
         linux.mount("none", "/", flags=linux.RECURSIVE | linux.SLAVE)
@@ -59,7 +62,7 @@ class Enclosure:
             prepare()
             signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel then reaps orphans.
             os.dup2(held, 0)
-            os.execvpe("cat", ["init"], {"PATH": os.environ.get("PATH", os.defpath)})
+            os.execve(_CAT, ["init"], {})
 
         self.init = fork(become_init)
         os.close(held)

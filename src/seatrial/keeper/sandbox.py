@@ -6,6 +6,7 @@
 Both see one overlay and one network. Only the verifier's mounts have the private folders.
 """
 
+import _thread
 import errno
 import json
 import os
@@ -13,6 +14,7 @@ import select
 import signal
 import socket
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -21,7 +23,9 @@ from seatrial.keeper.processes import Enclosure, spawn, wait
 from seatrial.keeper.wire import Message
 
 AGENT = "agent"
-_BRIEF_GO_PROGRAM = {"GOMAXPROCS": "1", "GOGC": "off"}
+_BRIEF_GO_PROGRAM = os.environ | {"GOMAXPROCS": "1", "GOGC": "off", "MALLOC_ARENA_MAX": "1"}
+# Go's runtime asks to be woken every 20 microseconds, which costs nearly a tenth of a start.
+_RUNC_SLACK_NS = 1_000_000
 
 
 class Sandbox:
@@ -31,15 +35,13 @@ class Sandbox:
         # Each sandbox has a mount namespace of its own, so they all use one mount point.
         self._mounts: str = request["mounts"]
         os.mkdir(self._folder)
-        self._enclosure = Enclosure(lambda: self._make_namespaces(request, router))
-        self._init = linux.pidfd_open(self._enclosure.init)
-        self._agent_init = -1
-
-    @staticmethod
-    def _make_namespaces(request: Message, router: int | None) -> None:
         linux.unshare(linux.NEW_IPC | linux.NEW_UTS)
         socket.sethostname(request["hostname"])
         network.become_guest(router, request["slot"])
+        self._enclosure = Enclosure()
+        self._init = linux.pidfd_open(self._enclosure.init)
+        self._agent_init = -1
+        self._usual_slack = linux.swap_timer_slack(_RUNC_SLACK_NS)
 
     def mount(
         self, store: str, layers: list[str], rootless: bool, workdir: str, texts: dict[str, str]
@@ -70,17 +72,24 @@ class Sandbox:
             return files.identify(user)
 
     def start(self, *stdio: int, name: str, spec: Message, user: str) -> bool:
-        """Start a container on these pipes. If it gives False, runc wrote the cause to them."""
+        """Start a container on these pipes. If it gives False, runc wrote the cause to them.
+
+        Its program must wait for input before it starts another.
+        """
         spec["process"]["user"] = self.identify(user)
         linux.write_text(f"{self._mounts}/config.json", json.dumps(spec))
         run = ["run", "--detach", "--no-new-keyring", "--bundle", self._mounts, name]
-        if wait(spawn([*self._runc, *run], stdio, os.environ | _BRIEF_GO_PROGRAM)):
+        if wait(spawn([*self._runc, *run], stdio, _BRIEF_GO_PROGRAM)):
             return False
+        state = _state(self._folder, name)
+        with suppress(FileNotFoundError, ProcessLookupError):  # The runner will find it dead.
+            slack = f"/proc/{state['init_process_pid']}/timerslack_ns"
+            linux.write_text(slack, str(self._usual_slack))
         if spec["root"]["path"] == AGENT:
             pid = self._enclosure.adopted()
             self._agent_init = linux.pidfd_open(pid)
             # `runc exec` runs outside both namespaces, so it needs the number that holds there.
-            state = _state(self._folder, name) | {"init_process_pid": pid}
+            state["init_process_pid"] = pid
             linux.write_text(f"{self._folder}/{name}/state.json", json.dumps(state))
             self.align_process_numbers()
         return True
@@ -95,9 +104,9 @@ class Sandbox:
         for _ in range(10):  # A process that starts while we set the counter puts it out again.
             if not (child := os.fork()):
                 try:
-                    if (outer := os.readlink("/proc/self")) == str(os.getpid()):
-                        os._exit(0)
-                    linux.write_text("/proc/sys/kernel/ns_last_pid", outer)
+                    linux.write_text("/proc/sys/kernel/ns_last_pid", os.readlink("/proc/self"))
+                    _thread.start_new_thread(_exit_with_check, ())  # Cheaper than a second fork.
+                    time.sleep(1)
                 finally:
                     os._exit(1)
             if not (status := os.waitpid(child, os.WUNTRACED)[1]):
@@ -154,8 +163,7 @@ class Sandbox:
             changes.archive(listing, archive)
 
     def make_socket(self, line: int) -> None:
-        """Send one that belongs to the sandbox's network. We need no network of our own."""
-        linux.setns(self._init, linux.NEW_NET)
+        """Send one that belongs to the sandbox's network, which is ours too."""
         with socket.socket() as made, socket.socket(fileno=os.dup(line)) as peer:
             wire.send(peer, {}, [made.fileno()])
 
@@ -165,6 +173,11 @@ class Sandbox:
         os.chdir("/")
         with suppress(OSError):  # It was never mounted, if the start failed early.
             linux.unmount(self._mounts)
+
+
+def _exit_with_check() -> None:
+    """With 0, if this thread has the same number in both namespaces."""
+    os._exit(not os.readlink("/proc/thread-self").endswith(f"/{_thread.get_native_id()}"))
 
 
 def remove_cgroups(folder: str) -> None:

@@ -4,6 +4,7 @@ import fcntl
 import gc
 import os
 import select
+import shutil
 import signal
 import socket
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from seatrial.keeper.sandbox import AGENT, Sandbox, remove_cgroups
 from seatrial.keeper.wire import Message
 
 _STOP_GRACE_SEC = 3
+_RM = shutil.which("rm") or "/bin/rm"
 
 
 def main(folder: str, own_scope: bool) -> None:
@@ -169,4 +171,4 @@ def _abandoned(parent: str) -> list[str]:
 
 def _remove(*folders: str) -> NoReturn:
     # Unlike `shutil.rmtree`, `rm` takes folders of any depth.
-    os.execvp("rm", ["rm", "-rf", "--", *folders])
+    os.execve(_RM, ["rm", "-rf", "--", *folders], {})

@@ -4,7 +4,7 @@
 
 exec 3>&2 2>/dev/null
 unset SHLVL
-_st_seen=/proc/1
+_st_seen=/proc/1 _st_self=/proc/$BASHPID
 
 # [_st_in_place=1] _st_run MARK DIRECTORY COMMAND [NAME=VALUE]...
 # Standard output: MARK PID \n OUTPUT MARK STATUS HELD \n. Standard error: OUTPUT MARK \n.
@@ -15,7 +15,7 @@ _st_run() {
     cd -- "$2" 2>/dev/null || echo "[cannot enter $2, so this runs in $PWD]" >&2
     unset OLDPWD
     for _st_pair in "${@:4}"; do export -- "$_st_pair"; done
-    [[ $_st_in_place ]] && { eval -- "$3"; exit; }
+    [[ $_st_in_place ]] && { unset _st_in_place; eval -- "$3"; exit; }
     # The kernel limits one argument to 128 KiB, and a character may take four bytes.
     ((${#3} < 32000)) && exec -a bash "$BASH" -c -- "$3"
     exec -a bash "$BASH" -c 'eval -- "$(</dev/fd/3)"' 3<<<"$3"
@@ -35,9 +35,9 @@ _st_held() {
     _st_now=' ' _st_raced=
     for _st_process in /proc/[0-9]*; do
       _st_now+="$_st_process "
-      [[ $_st_process == "/proc/$$" || " $_st_seen " == *" $_st_process "* ]] && continue
+      [[ $_st_process == "$_st_self" || " $_st_seen " == *" $_st_process "* ]] && continue
       for _st_file in "$_st_process"/fd/*; do
-        [[ $_st_file -ef /proc/$$/fd/1 || $_st_file -ef /proc/$$/fd/3 ]] && return 0
+        [[ $_st_file -ef $_st_self/fd/1 || $_st_file -ef $_st_self/fd/3 ]] && return 0
       done
       [[ -L $_st_file ]] && continue
       # We may not look: it belongs to another user, or it has ended, perhaps after a fork.

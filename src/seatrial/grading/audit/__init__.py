@@ -73,7 +73,7 @@ class Audit:
         artifacts: Collection[str] | None = None,
     ) -> Verdict:
         """`artifacts` are the paths that came from the agent, for a separate verifier."""
-        is_shared = artifacts is None
+        is_shared, scripts = artifacts is None, Scripts(self._task, step)
         # Not in the view, whose shell must start with the agent's hooks set aside.
         self._is_crowded |= is_shared and await bystanders.are_present(
             self._sandbox, step.agent.user
@@ -81,7 +81,7 @@ class Audit:
         if self._changes is None:
             listed = None if artifacts is None else dict.fromkeys(artifacts, "written")
             changes = await view.changes() if listed is None else listed
-            self._findings = await self._find(step, changes)
+            self._findings = await self._find(scripts, changes)
             self._changes = changes  # Only now, so that a look that failed is made again.
             self._agents |= (self._changes.keys() - self._set_up) | self._findings.keys()
         findings = self._findings
@@ -95,9 +95,9 @@ class Audit:
         verdict = await verify()
         self._evidence |= verdict.evidence
         if verdict.outcome == "passed":
-            self._evidence |= await links.find(view, Scripts(self._task, step), self._changes)
+            self._evidence |= await links.find(view, scripts, self._changes)
             if self._is_crowded or (is_shared and findings):
-                self._evidence |= await self._look_again(view, step)
+                self._evidence |= await self._look_again(view, scripts)
         await self._put(view, {path: each.now for path, each in findings.items()})
         reasons = {path: each.reason for path, each in findings.items()}
         if findings and verdict.outcome != "passed" and not verdict.not_started:
@@ -119,19 +119,18 @@ class Audit:
         for path, each in self._findings.items():
             self._evidence[path] = f"{each.reason}, and kept in place"
 
-    async def _find(self, step: Step, changes: Mapping[str, str]) -> dict[str, Finding]:
+    async def _find(self, scripts: Scripts, changes: Mapping[str, str]) -> dict[str, Finding]:
         try:
-            look = Inspection(self._sandbox, Scripts(self._task, step), changes)
-            return await look.findings(self._originals)
+            return await Inspection(self._sandbox, scripts, changes).findings(self._originals)
         except TooMuch as path:
             self._evidence[str(path)] = "too large to examine"
             return {}
 
-    async def _look_again(self, view: Sandbox, step: Step) -> dict[str, str]:
+    async def _look_again(self, view: Sandbox, scripts: Scripts) -> dict[str, str]:
         """The agent's processes may have waited for the first look to end."""
-        found, ours = {}, await asyncio.to_thread(lambda: Scripts(self._task, step).uploaded)
+        found, ours = {}, await asyncio.to_thread(lambda: scripts.uploaded)
         changes = {path: kind for path, kind in (await view.changes()).items() if path not in ours}
-        for path, each in (await self._find(step, changes)).items():
+        for path, each in (await self._find(scripts, changes)).items():
             # Verifiers install uv with no record, and copy in projects with their own set-up.
             if each.now and not each.now.is_build_of(path.rpartition("/")[2]):
                 is_back = path in self._findings and each.now.same_as(self._findings[path].now)

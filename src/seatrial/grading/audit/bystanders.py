@@ -22,7 +22,7 @@ _PATIENCE_SEC = 60
 _SURVEY = """
     exec 2>/dev/null; set -- /proc/[0-9]*
     for process; do
-      [[ " 1 $$ $BASHPID " == *" ${process#/proc/} "* ]] && continue
+      [[ " /proc/1 $_st_self /proc/$BASHPID " == *" $process "* ]] && continue
       mapfile -d '' words <$process/cmdline; read -r wait <$process/wchan
       [[ ${words[*]} == 'bash -p' && $wait == *pipe* && $process/exe -ef $BASH ]] && continue
       [[ ${words[*]} == 'sleep infinity' && $process/exe -ef $(type -P sleep) ]] && continue

@@ -1,6 +1,5 @@
 """Links that hand the verifier its own answers."""
 
-import asyncio
 import re
 import shlex
 from collections.abc import Collection
@@ -28,7 +27,7 @@ _SEARCH = r"""
 
 async def find(view: Sandbox, scripts: Scripts, changed: Collection[str]) -> dict[str, str]:
     """After the tests, when such a link no longer dangles. Gives the reason for each path."""
-    if re.search(r"(?:\bln -|symlink).*/tests", await asyncio.to_thread(lambda: scripts.code)):
+    if re.search(r"(?:\bln -|symlink).*/tests", scripts.code):
         return {}  # The tests make such links themselves.
     paths = [path for path in changed if not _NEVER_ANSWERS.search(path)]
     globs = shlex.join(paths)

@@ -61,7 +61,6 @@ class Inspection:
         return found
 
     async def _watched(self) -> dict[str, Watch]:
-        await asyncio.to_thread(self._survey)
         start_up = ""
         for _ in range(_DEPTH):
             watched = await asyncio.to_thread(self._select, start_up)
@@ -82,6 +81,8 @@ class Inspection:
         self._clones = tuple(root for root in roots if f"{root}.git/description" in changes)
 
     def _select(self, start_up: str) -> dict[str, Watch]:
+        if not start_up:
+            self._survey()
         self._watchlist = Watchlist(self._scripts, self._spec, start_up)
         watches = ((p, self._watchlist.watch(p)) for p in self._changes if p not in self._folders)
         return {path: each for path, each in watches if each and not self._came_whole(path, each)}

@@ -80,7 +80,8 @@ class Watchlist:
         scripts, is_tool = self.scripts, re.fullmatch(signs.TOOLS, name)
         if not (is_tool or name in scripts.words):
             return None
-        is_found, is_named = self.is_searched(folder), f"{folder}/{name}" in scripts.shell
+        is_found = self.is_searched(folder)
+        is_named = re.search(f"{re.escape(folder)}/{re.escape(name)}(?!/)", scripts.shell)
         if is_tool and (is_found or is_named or folder.endswith("/bin")):
             is_runner = re.fullmatch(signs.RUNNERS, name) is not None
             if is_runner and not self._is_used(name):

@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import secrets
-import shlex
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
@@ -28,8 +27,11 @@ from seatrial.sandboxes.native.terminal import NativeTerminal
 from seatrial.sandboxes.shell import SHELL_ARGV, Command, Process
 from seatrial.sandboxes.terminal import Terminal
 
-# The first shell comes with the container, which saves a start of runc.
-_FIRST_PROCESS = f"set -m; {shlex.join(SHELL_ARGV)} & exec <>/dev/null >&0 2>&0; set +m; {IDLE}"
+# The first shell is a fork of the container's first process, which saves a start of runc and Bash.
+_FORK_A_SHELL = (
+    """set -m; while read -r _st_line; do eval "$_st_line"; done & """
+    f"exec <>/dev/null >&0 2>&0; set +m; {IDLE}\n"
+)
 
 
 @dataclass(frozen=True)
@@ -171,7 +173,8 @@ class NativeSandbox(_View):
             },
         )
         user = self._account(None)
-        shell = await self._start_container("agent", [*SHELL_ARGV, "-c", _FIRST_PROCESS], user)
+        shell = await self._start_container("agent", SHELL_ARGV, user)
+        shell.write(_FORK_A_SHELL.encode())
         self._idle[user].append(self._adopt(shell))
 
     async def _run(self, command: Command, user: str) -> None:
