@@ -1,5 +1,7 @@
 import asyncio
 import json
+import subprocess
+import sys
 from importlib.metadata import version
 
 import pytest
@@ -150,3 +152,17 @@ def test_headers_take_only_the_variables_that_the_user_allows(tmp_path, monkeypa
     monkeypatch.setenv("MADE_UP", "two\nlines")
     with pytest.raises(TaskError, match="one line"):
         load_tasks(folder, allowed_env=["MADE_UP"])[0].mcp_servers()
+
+
+def test_without_the_sdk_only_a_task_with_servers_is_refused(tmp_path):
+    server = '[[environment.mcp_servers]]\nname = "a"\nurl = "http://a"\n'
+    make_task(tmp_path / "served", environment=server)
+    make_task(tmp_path / "plain")
+    program = "import sys; sys.modules['mcp'] = None; from seatrial.cli import main; exit(main())"
+    for agent in ("bash", "terminus-2", "codex"):
+        arguments = "run", tmp_path, agent, "m", "--model-base-url", "http://127.0.0.1:1"
+        done = subprocess.run(
+            [sys.executable, "-c", program, *arguments, "--dry-run"], capture_output=True, text=True
+        )
+        assert done.returncode == 2
+        assert done.stdout.count("pip install '.[mcp]'") == 1

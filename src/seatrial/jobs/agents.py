@@ -3,10 +3,11 @@
 import os
 import pkgutil
 import sys
+from importlib.util import find_spec
 
 from seatrial.agents import Agent, AgentOptions
 from seatrial.agents.oracle import OracleAgent
-from seatrial.errors import TaskError, UsageError
+from seatrial.errors import TaskError, UsageError, how_to_install
 from seatrial.jobs.settings import Settings
 from seatrial.models import Budget, Endpoint, Limits, Model, ModelClient, Usage, resolve_endpoint
 from seatrial.sandboxes import SandboxOptions
@@ -47,7 +48,9 @@ class Contestant:
         if self.agent.uses_model:
             if problems := unsupported_by_agent(task, self.agent.name, self.agent.capabilities):
                 raise TaskError("\n".join(problems))
-            task.mcp_servers()  # A variable that its headers lack is found now.
+            # A variable that the servers' headers lack is found now, too.
+            if task.mcp_servers() and not find_spec("mcp"):
+                raise TaskError(f"its MCP servers need the MCP SDK; {how_to_install('mcp')}")
         return self.agent
 
     def new_model(self, usage: Usage) -> Model | None:
