@@ -14,7 +14,7 @@ from seatrial.tasks import default_cache_dir
 ROOT = Path(__file__).absolute().parents[1]
 BIN = Path(sys.executable).parent
 PEERS = {
-    "harbor": ["harbor==0.32.0"],
+    "harbor": ["harbor==0.26.0"],
     "inspect": ["inspect-harbor==1.0.0"],
     "verifiers": ["verifiers[harbor]==0.4.0", f"--editable={ROOT}[verifiers]"],
 }
@@ -52,12 +52,13 @@ class Bench:
         }
 
     def program(self, peer: str, name: str) -> Path:
-        if not (done := self.peers / peer / "installed").exists():
+        done, wanted = self.peers / peer / "installed", " ".join(PEERS[peer])
+        if not done.exists() or done.read_text() != wanted:
             uv, venv = [BIN / "uv", "--quiet", "--no-python-downloads"], done.parent
             subprocess.run([*uv, "venv", "--allow-existing", "--python=3.12", venv], check=True)
             install = ["pip", "install", "--compile-bytecode", "--python", venv, *PEERS[peer]]
             subprocess.run([*uv, *install], check=True)
-            done.touch()
+            done.write_text(wanted)
         return self.peers / peer / "bin" / name
 
     def scratch(self) -> Path:

@@ -9,6 +9,7 @@ from bench import BIN, ROOT, Bench, print_head, print_row, show
 from model import typing
 from runners import PROVIDERS, attempt, run
 from work import (
+    IMAGE,
     Work,
     bash_turns,
     handing_over,
@@ -101,6 +102,18 @@ def docker_build(bench: Bench) -> float:
     return seconds
 
 
+def docker_runs(count: int) -> Callable[[Bench], float]:
+    """Containers that do nothing, with a trial's limits."""
+    script = f"seq {count} | xargs -P 16 -n 1 docker run --rm --cpus 1 -m 1g {IMAGE} true"
+
+    def time(bench: Bench) -> float:
+        runs = [bench.timed("bash", "-c", f"{script} && echo ran") for _ in range(bench.rounds)]
+        assert all(output.startswith("ran\n") for _, output in runs), runs
+        return median(seconds for seconds, _ in runs)
+
+    return time
+
+
 PLAIN, SEPARATE = Work(task()), Work(handing_over("touch answer", "[ -e answer ]"))
 COLD = Work(task(build="RUN echo NONCE >/nonce && cp -a /usr/lib /opt\nRUN ls -R /opt >/listing"))
 FLOOD = "seq 12345678; touch printed"
@@ -108,8 +121,14 @@ FLOOD = "seq 12345678; touch printed"
 CROWD = Work(with_sidecar(task("sleep 60", build="")), attempts=64, at_once=64)
 COLUMNS = (*PEERS, "tool", *OURS)
 RACES = [
-    Race("One trial", Job(PLAIN), PEERS),
-    long_race("32 trials, 16 at once", Work(task(), 32, at_once=16), PLAIN, peers=PEERS),
+    Race("One trial", Job(PLAIN), PEERS, tool=docker_runs(1)),
+    long_race(
+        "32 trials, 16 at once",
+        Work(task(), 32, at_once=16),
+        PLAIN,
+        peers=PEERS,
+        tool=docker_runs(32),
+    ),
     Race("One command, round trip", round_trip, ours=PROVIDERS, warm_up=Job(PLAIN)),
     long_race("With a separate verifier", SEPARATE, SEPARATE),
     long_race(

@@ -43,7 +43,7 @@ def measure(bench: Bench) -> None:
         before = traces()
         samples, summary = watch(bench, "native", Work(task(), attempts=LONG_JOB, at_once=16))
         left = {kind: len(found - before[kind]) for kind, found in traces().items()}
-        fifths = [f"{name} fifth: {fifth(samples, n)}" for name, n in (("First", 0), ("Last", 4))]
+        fifths = [f"Fifth {number + 1}: {fifth(samples, number)}" for number in range(5)]
         print_row(title, f"{summary['passed']:,} passed. {'. '.join(fifths)}. Left over: {left}")
     if bench.wants(title := "Packages in the core install"):
         resolve = [BIN / "uv", "pip", "compile", "--quiet", ROOT / "pyproject.toml"]

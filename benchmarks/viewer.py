@@ -9,7 +9,6 @@ import re
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 from pathlib import Path
 from statistics import median, quantiles
@@ -62,11 +61,12 @@ def time_report(job: Path, trials: int) -> float:
 
 
 def measure(bench: Bench) -> None:
-    with tempfile.TemporaryDirectory() as jobs, sync_playwright() as playwright:
+    jobs = bench.scratch()
+    with sync_playwright() as playwright:
         tasks = [f"task-{number:04}" for number in range(TRIALS // ATTEMPTS)]
         draw = random.Random(0)
         rewards = {task: draw.choices([0, 1], k=ATTEMPTS) for task in tasks}
-        job = make_job(Path(jobs, "large"), rewards, cost=0.5, categories="abcdefgh", model="m")
+        job = make_job(jobs / "large", rewards, cost=0.5, categories="abcdefgh", model="m")
         add_trajectory(job / "task-0000__1", TURNS)
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"),

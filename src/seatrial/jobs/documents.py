@@ -1,6 +1,7 @@
 """The JSON files of a job directory: Harbor's fields, with ours beside them."""
 
 import uuid
+import os
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -150,10 +151,11 @@ def job_result(head: Head, report: Report, usage: Usage) -> Document:
     summary = report.summary
     by_reward, by_error = defaultdict(list), defaultdict(list)
     for trial in report.trials:
+        name = os.path.basename(trial.path)
         if trial.reward is None:
-            by_error[trial.issues[-1].code].append(Path(trial.path).name)
+            by_error[trial.issues[-1].code].append(name)
         else:
-            by_reward[str(trial.reward)].append(Path(trial.path).name)
+            by_reward[str(trial.reward)].append(name)
     evaluation = {
         "n_trials": len(report.trials) - summary.errors,
         "n_errors": summary.errors,

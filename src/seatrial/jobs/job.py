@@ -7,7 +7,6 @@ import uuid
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, closing
-from importlib import import_module
 from pathlib import Path
 from typing import Protocol
 
@@ -126,8 +125,6 @@ class Job:
         observer.job_started(directory.path, len(wanted))
         try:
             async with asyncio.TaskGroup() as job:
-                if self._contestant.endpoint:  # Slow to import, so while the first sandboxes start.
-                    job.create_task(asyncio.to_thread(import_module, "aiohttp"))
                 watching = job.create_task(self._site.watch(directory.path))
                 refreshing = job.create_task(directory.keep_current())
                 async with asyncio.TaskGroup() as trials:
