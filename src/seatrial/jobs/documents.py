@@ -1,7 +1,7 @@
 """The JSON files of a job directory: Harbor's fields, with ours beside them."""
 
-import uuid
 import os
+import uuid
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict

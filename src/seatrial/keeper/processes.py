@@ -1,8 +1,10 @@
 """Starting programs, and the process namespace that makes sure they end."""
 
+import _thread
 import os
 import shutil
 import signal
+import time
 from collections.abc import Callable, Mapping, Sequence
 
 from seatrial.keeper import linux
@@ -42,6 +44,32 @@ def fork(action: Callable[[], object]) -> int:
         wait(pid)
         raise OSError(failure)
     return pid
+
+
+def align_numbers() -> None:
+    """Give each new process of our children's namespace the same number in the enclosure's.
+
+    Otherwise a test that reads a server's pid file would find another process, or none.
+    The two counters advance together, until something starts in the outer namespace alone.
+    """
+    for _ in range(10):  # A process that starts while we set the counter puts it out again.
+        if not (child := os.fork()):
+            try:
+                linux.write_text("/proc/sys/kernel/ns_last_pid", os.readlink("/proc/self"))
+                _thread.start_new_thread(_exit_with_check, ())  # Cheaper than a second fork.
+                time.sleep(1)
+            finally:
+                os._exit(1)
+        if not (status := os.waitpid(child, os.WUNTRACED)[1]):
+            break
+        if os.WIFSTOPPED(status):  # By one of the agent's processes.
+            os.kill(child, signal.SIGKILL)
+            wait(child)
+
+
+def _exit_with_check() -> None:
+    """With 0, if this thread has the same number in both namespaces."""
+    os._exit(not os.readlink("/proc/thread-self").endswith(f"/{_thread.get_native_id()}"))
 
 
 class Enclosure:

@@ -6,20 +6,15 @@
 Both see one overlay and one network. Only the verifier's mounts have the private folders.
 """
 
-import _thread
-import errno
 import json
 import os
 import select
-import signal
 import socket
-import stat
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from seatrial.keeper import changes, files, linux, network, wire
-from seatrial.keeper.processes import Enclosure, spawn, wait
+from seatrial.keeper import changes, files, linux, mounts, network, wire
+from seatrial.keeper.processes import Enclosure, align_numbers, spawn, wait
 from seatrial.keeper.wire import Message
 
 AGENT = "agent"
@@ -61,7 +56,7 @@ class Sandbox:
         options += ",userxattr" if rootless else ",redirect_dir=off"
         self._marks = "user" if rootless else "trusted"
         linux.mount("overlay", "agent", "overlay", linux.NODEV, options)
-        _mount_devices(rootless)
+        mounts.mount_devices(rootless)
         with files.inside("agent"):
             os.makedirs(workdir, exist_ok=True)
             for path, text in texts.items():
@@ -95,25 +90,8 @@ class Sandbox:
         return True
 
     def align_process_numbers(self) -> None:
-        """Give each process that the agent starts the same number in the verifier's namespace.
-
-        Otherwise a test that reads a server's pid file would find another process, or none.
-        The two counters advance together, until something starts in the outer namespace alone.
-        """
         linux.setns(self._agent_init, linux.NEW_PID)
-        for _ in range(10):  # A process that starts while we set the counter puts it out again.
-            if not (child := os.fork()):
-                try:
-                    linux.write_text("/proc/sys/kernel/ns_last_pid", os.readlink("/proc/self"))
-                    _thread.start_new_thread(_exit_with_check, ())  # Cheaper than a second fork.
-                    time.sleep(1)
-                finally:
-                    os._exit(1)
-            if not (status := os.waitpid(child, os.WUNTRACED)[1]):
-                break
-            if os.WIFSTOPPED(status):  # By one of the agent's processes.
-                os.kill(child, signal.SIGKILL)
-                wait(child)
+        align_numbers()
         linux.setns(self._init, linux.NEW_PID)
 
     def make_private(self, paths: list[str]) -> None:
@@ -122,7 +100,7 @@ class Sandbox:
             for path in paths:
                 parts = path.split("/")
                 for depth in range(2, len(parts) + 1):
-                    _pin("/".join(parts[:depth]))
+                    mounts.pin("/".join(parts[:depth]))
         view = f"{self._mounts}/verifier"
         linux.mount(f"{self._mounts}/{AGENT}", view, flags=linux.BIND)
         for path in paths:
@@ -175,11 +153,6 @@ class Sandbox:
             linux.unmount(self._mounts)
 
 
-def _exit_with_check() -> None:
-    """With 0, if this thread has the same number in both namespaces."""
-    os._exit(not os.readlink("/proc/thread-self").endswith(f"/{_thread.get_native_id()}"))
-
-
 def remove_cgroups(folder: str) -> None:
     """All that `runc delete` would still have to do, without the cost of starting it."""
     for container in os.listdir(folder):
@@ -193,48 +166,3 @@ def _state(folder: str, container: str) -> Message:
     with open(f"{folder}/{container}/state.json", "rb") as file:
         state: Message = json.load(file)
     return state
-
-
-def _mount_devices(rootless: bool) -> None:
-    """One /dev for the agent and the verifier, with what runc would put in each."""
-    linux.mount("tmpfs", "dev", "tmpfs", linux.NOSUID, "mode=755,size=64m")
-    for name in ("full", "null", "random", "tty", "urandom", "zero"):
-        if rootless:  # Only root may make a device; and root could change a borrowed one.
-            linux.write_text(f"dev/{name}", "")
-            linux.mount(f"/dev/{name}", f"dev/{name}", flags=linux.BIND)
-        else:
-            os.mknod(f"dev/{name}", stat.S_IFCHR, os.stat(f"/dev/{name}").st_rdev)
-            os.chmod(f"dev/{name}", 0o666)
-            # runc masks paths with it, so the agent must not be able to replace it.
-            if name == "null":
-                linux.mount("dev/null", "dev/null", flags=linux.BIND)
-    streams = {name: f"/proc/self/fd/{n}" for n, name in enumerate(("stdin", "stdout", "stderr"))}
-    for name, target in {**streams, "fd": "/proc/self/fd", "ptmx": "pts/ptmx"}.items():
-        os.symlink(target, f"dev/{name}")
-    os.mkdir("dev/shm")
-    os.mkdir("dev/pts")
-    no_programs = linux.NOSUID | linux.NOEXEC
-    linux.mount("shm", "dev/shm", "tmpfs", no_programs | linux.NODEV, "mode=1777,size=64m")
-    group = ",gid=5" if linux.mapped_ids() > 5 else ""
-    linux.mount("devpts", "dev/pts", "devpts", no_programs, f"ptmxmode=0666,mode=0620{group}")
-
-
-def _pin(path: str) -> None:
-    """Make `path` a real folder that the agent can neither remove nor rename.
-
-    Doing either would take the verifier's mount with it. The kernel forbids both for a mount
-    point of the caller's own namespace. The agent may be racing us, hence the loop.
-    """
-    for _ in range(100_000):
-        try:
-            os.rmdir(path)
-        except OSError as error:
-            if error.errno == errno.EBUSY:
-                return
-        with suppress(OSError):
-            os.unlink(path)
-        with suppress(OSError):
-            os.mkdir(path, 0o755)
-        with suppress(OSError):
-            linux.mount(path, path, flags=linux.BIND)
-    raise OSError(f"cannot keep the agent's processes away from {path}")
