@@ -1,13 +1,16 @@
+import os
 import pickle
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from task_folders import load, refusal, write_task
 
 from seatrial.errors import UsageError
-from seatrial.tasks import load_tasks
+from seatrial.tasks import Dataset, load_tasks
+from seatrial.tasks.dataset import local_member
 
 
 @pytest.fixture
@@ -52,6 +55,33 @@ def test_filters(dataset):
     assert ids(dataset, include=["git-*", "git-one"]) == ["git-one", "git-two"]
     assert ids(dataset, include=["git-*"], exclude=["*one", "absent"]) == ["git-two"]
     assert ids(dataset, exclude=["chess"], limit=1) == ["git-one"]
+
+
+def test_a_list_of_ids_may_be_as_long_as_the_dataset(dataset):
+    names = ["chess", *(f"task-{number}" for number in range(10_000))]
+    large = Dataset("large", "large", tuple(local_member(dataset / name) for name in names))
+    started = time.process_time()
+    assert ids(large, include=names, exclude=names[1:]) == ["chess"]
+    assert time.process_time() - started < 5
+
+
+def test_an_id_that_looks_like_a_glob(dataset):
+    write_task(dataset / "x[1]")
+    assert ids(dataset, include=["x[1]"]) == ["x[1]"]
+
+
+def test_the_tasks_of_a_linked_dataset_have_their_real_paths(tmp_path):
+    folder = write_task(tmp_path / "real/task")
+    (folder / "tests/link").symlink_to("test.sh")
+    (tmp_path / "alias").symlink_to("real")
+    assert [task.path for task in load_tasks(tmp_path / "alias")] == [folder]
+
+
+def test_the_disk_is_asked_once_about_each_name(dataset, monkeypatch):
+    asked, lstat = [], os.lstat
+    monkeypatch.setattr(os, "lstat", lambda path: asked.append(str(path)) or lstat(path))
+    load_tasks(dataset)
+    assert {path.rpartition("/")[2] for path in asked if asked.count(path) > 1} == {"task.toml"}
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,22 @@
 """Find the tasks of a dataset, select among them, and load them."""
 
+import fnmatch
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from seatrial.errors import TaskError, UsageError
+from seatrial.tasks.discovery import reject_group, task_folders
 from seatrial.tasks.loading import load_task
 from seatrial.tasks.parsing import nearest
-from seatrial.tasks.source import problem, reading
+from seatrial.tasks.source import reading
 from seatrial.tasks.task import Task
 
 STARTER_DIR = Path(__file__).resolve().parent.parent / "starter"
 GRADED_SEPARATELY = {"terminal_bench_4"}
-_TASK_PARTS = ("task.toml", "instruction.md", "tests", "environment", "solution", "steps")
 
 
 @dataclass(frozen=True)
@@ -123,26 +125,29 @@ def load_each(
     """The selected tasks that load, and by id what is wrong with the others."""
     if limit is not None and limit < 1:
         raise UsageError(f"the task limit must be at least 1, not {limit}")
-    folders = [folder for _, folder in sorted(dataset.folders.items())]
-    tasks, broken = [], {}
-    for folder in _select(folders, include, exclude)[:limit]:
+    folders, tasks, broken = dataset.folders, [], {}
+    real_parent = cache(os.path.realpath)  # Most tasks share one, so it is resolved once.
+    for id in _select(folders.keys(), include, exclude)[:limit]:
         try:
-            with reading(folder):
-                _reject_group(folder)
-                task = load_task(folder, frozenset(allowed_env), default_image)
+            with reading(folder := folders[id]):
+                reject_group(folder)
+                parent = os.path.dirname(folder)
+                is_real = real_parent(parent) == parent and not os.path.islink(folder)
+                root = folder if is_real else None
+                task = load_task(folder, frozenset(allowed_env), default_image, root)
             if dataset.graded_separately and not all(s.verifier_environment for s in task.steps):
                 cause = f'must be "separate" in {dataset.name}'
                 raise TaskError(task.toml.problem(("verifier", "environment_mode"), cause))
             tasks.append(task)
         except TaskError as error:
-            broken[folder.name] = str(error)
+            broken[id] = str(error)
     return tasks, broken
 
 
 def local_dataset(path: str | Path) -> Dataset:
     root = local_member(path).folder
     with reading(root):
-        return Dataset(root.name, str(root), tuple(map(local_member, _task_folders(root))))
+        return Dataset(root.name, str(root), tuple(map(local_member, task_folders(root))))
 
 
 def local_member(path: str | Path) -> Member:
@@ -150,63 +155,18 @@ def local_member(path: str | Path) -> Member:
     return Member(Path(absolute), {"path": absolute})
 
 
-def _task_folders(root: Path) -> list[Path]:
-    """Everything that was meant as a task, broken or not."""
-    if os.path.lexists(root / "task.toml"):
-        return [root]
-    children = [path for path in sorted(root.iterdir()) if not path.name.startswith(".")]
-    # A repository of tasks may have a tests/ folder of its own.
-    if _looks_like_task(root) and not any(map(_nested_task, children)):
-        return [root]
-    folders = [
-        path for path in children if _looks_like_task(path) or _is_shut(path) or _nested_task(path)
-    ]
-    if not folders:
-        raise UsageError(f"no tasks in {root}: a task is a folder that holds a task.toml")
-    return folders
+def _select(ids: Set[str], include: Sequence[str], exclude: Sequence[str]) -> list[str]:
+    def matching(pattern: str) -> set[str]:
+        # A plain id is looked up, as a list of them may be as long as the dataset.
+        by_glob = fnmatch.filter(ids, pattern) if re.search(r"[*?[]", pattern) else ()
+        return {*by_glob, *(ids & {pattern})}
 
-
-def _looks_like_task(folder: Path) -> bool:
-    return any(os.path.lexists(folder / name) for name in _TASK_PARTS)
-
-
-def _is_shut(path: Path) -> bool:
-    """A dangling link or an unreadable folder, either of which may stand for a task."""
-    return not os.path.exists(path) or (path.is_dir() and not os.access(path, os.R_OK | os.X_OK))
-
-
-def _nested_task(folder: Path) -> Path | None:
-    for parent, folders, _ in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        # Look into each folder from here, because the walk does not enter links.
-        for name in (".", *folders):
-            if os.path.lexists(os.path.join(parent, name, "task.toml")):
-                return Path(parent, name)
-    return None
-
-
-def _reject_group(folder: Path) -> None:
-    folder.stat()  # Names a dangling link or a loop.
-    if not os.path.lexists(folder / "task.toml") and (nested := _nested_task(folder)):
-        cause = f"is nested too deep; run {nested.parent} by itself, or exclude {folder.name}"
-        raise TaskError(problem(nested / "task.toml", cause))
-
-
-def _select(folders: list[Path], include: Sequence[str], exclude: Sequence[str]) -> list[Path]:
-    def matches(name: str, patterns: Sequence[str]) -> bool:
-        return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
-
-    ids = [folder.name for folder in folders]
+    selected = set() if include else set(ids)
     for pattern in include:
-        if not any(matches(name, [pattern]) for name in ids):
-            raise UsageError(
-                f"no task matches {pattern!r}; the nearest is {nearest(pattern, ids, 0)}"
-            )
-    selected = [
-        folder
-        for folder in folders
-        if (not include or matches(folder.name, include)) and not matches(folder.name, exclude)
-    ]
-    if not selected:
+        if not (found := matching(pattern)):
+            meant = nearest(pattern, list(ids), 0)
+            raise UsageError(f"no task matches {pattern!r}; the nearest is {meant}")
+        selected |= found
+    if not (selected := selected.difference(*map(matching, exclude))):
         raise UsageError(f"no task is left after excluding {', '.join(exclude)}")
-    return selected
+    return sorted(selected)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 import msgspec
 
@@ -14,6 +14,14 @@ from seatrial.tasks.spellings import LEGACY_KEYS, respell
 
 _BUILD_TIMEOUT = "build_timeout_sec"
 _TOML_WORDS = {" | null": "", "`object`": "`table`", "Object missing": "missing"}
+
+
+class _Field(NamedTuple):
+    """What a key's annotation says."""
+
+    table: type[Table] | None
+    choices: tuple[str, ...]
+    is_text: bool
 
 
 def parse_config(toml: TomlFile) -> tuple[TaskConfig, list[str]]:
@@ -55,34 +63,30 @@ def _prepare(toml: TomlFile, kind: type[Table], table: Any, key: Key) -> Iterato
         for name, warning in respell(kind, table):
             yield toml.problem((*key, name), warning)
         for name, value in table.items():
-            if name in fields:
-                _check(name, value, fields[name])
-                yield from _prepare_children(toml, fields[name], value, (*key, name))
+            if field := fields.get(name):
+                _check(name, value, field)
+                if field.table:
+                    yield from _prepare_children(toml, field.table, value, (*key, name))
             elif name not in known and (meant := nearest(name, known, 0.75)):
                 yield toml.problem((*key, name), f"unknown key, ignored; did you mean {meant}?")
     except BadValue as error:
         raise TaskError(toml.problem(key + error.key, str(error))) from None
 
 
-def _prepare_children(toml: TomlFile, types: list[Any], value: Any, key: Key) -> Iterator[str]:
-    for kind in types:
-        if not (isinstance(kind, type) and issubclass(kind, Table)):
-            continue
-        if not isinstance(value, list):
-            yield from _prepare(toml, kind, value, key)
-            continue
-        for index, item in enumerate(value):
-            if kind is Artifact and isinstance(item, str):
-                value[index] = {"source": item}
-            yield from _prepare(toml, kind, value[index], (*key, index))
+def _prepare_children(toml: TomlFile, kind: type[Table], value: Any, key: Key) -> Iterator[str]:
+    if not isinstance(value, list):
+        yield from _prepare(toml, kind, value, key)
+        return
+    for index, item in enumerate(value):
+        if kind is Artifact and isinstance(item, str):
+            value[index] = {"source": item}
+        yield from _prepare(toml, kind, value[index], (*key, index))
 
 
-def _check(name: str, value: Any, types: list[Any]) -> None:
+def _check(name: str, value: Any, field: _Field) -> None:
     """Rules for which msgspec has no check, or a message that omits the key or the choices."""
-    for kind in types:
-        if get_origin(kind) is Literal:
-            choices = get_args(kind)
-            require(value in choices, f"{value!r} is not one of {', '.join(choices)}", name)
+    if field.choices and value not in field.choices:
+        raise BadValue(f"{value!r} is not one of {', '.join(field.choices)}", name)
     if name in ("env", "headers") and isinstance(value, dict):
         for entry, text in value.items():
             require(re.fullmatch("[^=\0]+", entry), "not a valid name", name, entry)
@@ -91,14 +95,18 @@ def _check(name: str, value: Any, types: list[Any]) -> None:
     elif isinstance(value, str):
         require("\0" not in value, "must not contain a NUL character", name)
         # msgspec would read this as "no limit".
-        require(str in types or value.lower() != "null", "TOML has no null; leave it out", name)
+        require(field.is_text or value.lower() != "null", "TOML has no null; leave it out", name)
 
 
 @cache
-def _fields(kind: type[Table]) -> dict[str, list[Any]]:
-    """Each key of a table, with every type that its annotation mentions."""
+def _fields(kind: type[Table]) -> dict[str, _Field]:
+    return {field.name: _describe(field.type) for field in msgspec.structs.fields(kind)}
 
-    def mentioned(hint: Any) -> list[Any]:
-        return [hint, *(inner for argument in get_args(hint) for inner in mentioned(argument))]
 
-    return {field.name: mentioned(field.type) for field in msgspec.structs.fields(kind)}
+def _describe(annotation: Any) -> _Field:
+    types = [annotation]
+    for each in types:  # It grows to all that the annotation mentions.
+        types += get_args(each)
+    tables = (each for each in types if isinstance(each, type) and issubclass(each, Table))
+    choices = (get_args(each) for each in types if get_origin(each) is Literal)
+    return _Field(next(tables, None), next(choices, ()), str in types)

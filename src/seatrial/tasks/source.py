@@ -1,8 +1,10 @@
 """Read a task's text files, and point at a place in them as `file:line: cause`."""
 
+import os
 import re
 import tomllib
 from bisect import bisect_left
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,9 +39,11 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_limited(path: Path, limit: int = TEXT_LIMIT) -> str:
     """UTF-8 text, however its editor saved it. Raises `OSError` or `ValueError`."""
-    if path.stat().st_size > limit:
-        raise ValueError(too_large(limit))
-    return path.read_text("utf-8-sig")
+    with open(path, "rb", buffering=0) as file:  # Text mode takes twice as long.
+        if os.fstat(file.fileno()).st_size > limit:
+            raise ValueError(too_large(limit))
+        text = file.read().removeprefix(BOM_UTF8).decode()
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def too_large(limit: int) -> str:

@@ -161,8 +161,9 @@ class Task:
 
     def files(self, folder: str | Path) -> list[Path]:
         """The files, links and folders to upload, parents first, without `folder` itself."""
+        inside = "/".join((self.path / folder).relative_to(self.path).parts)
         with reading(self.path):
-            return list(TaskFiles(self.path).walk(self.path / folder))
+            return [self.path / name for name in TaskFiles(self.path).walk(inside)]
 
     @cached_property
     def file_digests(self) -> dict[str, str]:

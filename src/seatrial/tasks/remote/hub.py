@@ -1,7 +1,6 @@
 """Datasets and single tasks from Harbor's Hub, read without an account."""
 
 import hashlib
-import os
 import re
 import tarfile
 import tempfile
@@ -15,6 +14,7 @@ import msgspec
 
 from seatrial.errors import UsageError
 from seatrial.tasks.dataset import Dataset, Member
+from seatrial.tasks.files import content_hash, file_digest
 from seatrial.tasks.remote.cache import Cache, Unreachable
 from seatrial.tasks.remote.web import Supabase, download
 from seatrial.tasks.urls import without_credentials
@@ -116,9 +116,8 @@ def _digest(row: dict[str, Any]) -> str:
 
 
 def _yanked(row: dict[str, Any]) -> list[str]:
-    return (
-        [f"was yanked: {row.get('yanked_reason') or 'no reason'}"] if row.get("yanked_at") else []
-    )
+    reason = row.get("yanked_reason") or "no reason"
+    return [f"was yanked: {reason}"] if row.get("yanked_at") else []
 
 
 def _member(hub: Supabase, org: str, name: str, digest: str) -> Member:
@@ -137,7 +136,7 @@ def _member(hub: Supabase, org: str, name: str, digest: str) -> Member:
                 _unpack(archive, folder)
             except (tarfile.TarError, EOFError, zlib.error, OSError, ValueError) as error:
                 raise UsageError(f"cannot unpack {org}/{name}: {error}") from None
-        if _hash_files(folder) != _bare(digest):
+        if _hash_files(folder) != digest:
             raise UsageError(f"the files of {org}/{name} do not match their content hash {digest}")
 
     folder = hub.cache.folder(f"hub/{_bare(digest)}/{name}", fill)
@@ -159,10 +158,5 @@ def _unpack(archive: IO[bytes], folder: Path) -> None:
 
 def _hash_files(folder: Path) -> str:
     """Of every file: the ignore rules that applied when it was published are not packed."""
-    total = hashlib.sha256()
-    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
-    for name in sorted(names):
-        with (folder / name).open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()
-        total.update(os.fsencode(f"{name}\0{content}\n"))
-    return total.hexdigest()
+    files = filter(Path.is_file, folder.rglob("*"))
+    return content_hash({path.relative_to(folder).as_posix(): file_digest(path) for path in files})
