@@ -1,6 +1,7 @@
 """Records that the agent has spoiled. Real ones are read in `test_installed_programs.py`."""
 
 import json
+import time
 
 import pytest
 
@@ -71,6 +72,15 @@ def test_what_is_sound_is_kept_in_order(kind, tmp_path):
     assert call["observation"]["results"] == [{"source_call_id": "c", "content": "ran"}]
     assert (aside["message"], aside["extra"]) == ("Aside.", {"is_sidechain": True})
     assert end["message"] == "End." and "metrics" not in end
+
+
+def test_one_reply_in_very_many_records(tmp_path):
+    line = json.dumps(claude(1, "assistant", "x" * 500))
+    (tmp_path / "0.jsonl").write_text(f"{line}\n" * 40_000)
+    started = time.process_time()
+    [step] = convert(ClaudeTranscript, tmp_path)
+    assert time.process_time() - started < 5
+    assert step["message"].split("\n") == ["x" * 500] * 40_000
 
 
 @pytest.mark.parametrize("kind", FILES)

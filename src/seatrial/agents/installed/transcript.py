@@ -1,6 +1,7 @@
 """From a program's records to ATIF. The agent can write them, so nothing in them is trusted."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -31,6 +32,9 @@ class Transcript(ABC):
     def __init__(self, agent: atif.Agent) -> None:
         self._trajectory = atif.Trajectory(agent=agent)
         self._callers: dict[str, atif.Step] = {}
+        # By step, and joined at the end: one reply may be spread over any number of records.
+        self._texts: dict[int, list[str]] = defaultdict(list)
+        self._thoughts: dict[int, list[str]] = defaultdict(list)
 
     @abstractmethod
     def take(self, line: bytes) -> None:
@@ -47,6 +51,9 @@ class Transcript(ABC):
         steps = self._trajectory.steps
         if not steps:
             self._trajectory.add("user", instruction)
+        for step in steps:
+            step.message += "\n".join(filter(None, self._texts[step.step_id]))
+            step.reasoning_content = "\n".join(filter(None, self._thoughts[step.step_id])) or None
         steps.sort(key=lambda step: step.timestamp)  # Sub-agents have files of their own.
         for number, step in enumerate(steps, 1):
             step.step_id = number
@@ -58,9 +65,8 @@ class Transcript(ABC):
         return step
 
     def add_text(self, step: atif.Step, text: str = "", reasoning: str = "") -> None:
-        step.message = "\n".join(filter(None, (step.message, text)))
-        thoughts = filter(None, (step.reasoning_content, reasoning))
-        step.reasoning_content = "\n".join(thoughts) or None
+        self._texts[step.step_id].append(text)
+        self._thoughts[step.step_id].append(reasoning)
 
     def add_call(self, step: atif.Step, call_id: str, name: str, arguments: bytes) -> None:
         call = atif.ToolCall(call_id, name, {})
