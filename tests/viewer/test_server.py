@@ -7,9 +7,11 @@ import socket
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
+import pytest
 from made_jobs import make_job, viewing
 from support import seatrial, write_files
 
+from seatrial.errors import UsageError
 from seatrial.jobs.durable import sole_writer
 from seatrial.viewer.folder import Folder
 from seatrial.viewer.library import Library
@@ -125,3 +127,11 @@ def test_a_replay_is_plain_rows():
     events = [[0, "o", "a\x1b]0;title\x07\x1b[31mb\r\n"], [1, "i", "x"], [2, "o", "\x1b[Hc"]]
     cast = "\n".join(map(json.dumps, [{"width": 10**9, "height": 2}, *events])) + '\n[3, "o", "'
     assert replay(cast.encode())["frames"] == [(0, {0: "ab"}), (2, {0: "cb"})]
+
+
+def test_a_replay_passes_over_what_python_cannot_read():
+    deep, endless = b"[" * 100_000, b'[1%s, "o", "a"]' % (b"0" * 400)
+    cast = b"\n".join([b'{"width": 9, "height": 1}', deep, endless, b'[0, "o", "b"]'])
+    assert replay(cast)["frames"] == [(0, {0: "b"})]
+    with pytest.raises(UsageError, match="not an asciicast"):
+        replay(deep)

@@ -8,6 +8,7 @@ from typing import Any
 from seatrial.errors import UsageError
 
 _FRAME_SEC, _MOST_FRAMES, _MOST_CHARACTERS = 0.05, 2_000, 1_000_000
+_UNREADABLE = (KeyError, OverflowError, RecursionError, TypeError, ValueError)
 
 
 def replay(cast: bytes) -> dict[str, Any]:
@@ -18,7 +19,7 @@ def replay(cast: bytes) -> dict[str, Any]:
     try:
         header = json.loads(first)
         width, height = min(int(header["width"]), 400), min(int(header["height"]), 200)
-    except (ValueError, KeyError, TypeError, OverflowError):
+    except _UNREADABLE:
         raise UsageError("the recording is not an asciicast of version 2") from None
     bursts = _bursts(lines)
     # Emulation is slow, so of a flood only the end is shown.
@@ -39,7 +40,7 @@ def _bursts(lines: list[bytes]) -> list[tuple[float, str]]:
     """Typing starts a new one, so that even quick commands can be stepped through."""
     bursts: list[tuple[float, list[str]]] = []
     for line in lines:
-        with suppress(ValueError, TypeError):  # The last may be half written.
+        with suppress(*_UNREADABLE):  # The last may be half written.
             time, kind, text = json.loads(line)
             if kind == "i" or not bursts or time - bursts[-1][0] > _FRAME_SEC:
                 bursts.append((float(time), []))
