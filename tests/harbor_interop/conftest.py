@@ -15,7 +15,9 @@ def beside_harbor(native, tmp_path):
     """Runs a program of that environment to its end."""
     need((HOME / "venv/bin/harbor").exists(), "Harbor: run .ci/setup/harbor")
     quiet = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-    places = {"HOME": str(tmp_path), "PYTHONPATH": str(Path(__file__).parent)}
+    # The caller's own path stays, so that the sources under test are the same here and there.
+    folders = os.getenv("PYTHONPATH"), str(Path(__file__).parent), str(tmp_path)
+    places = {"HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join(filter(None, folders))}
 
     def run(program, *arguments, **variables):
         command = [HOME / "venv/bin" / program, *map(str, arguments)]

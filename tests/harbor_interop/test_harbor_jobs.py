@@ -77,8 +77,7 @@ def test_the_oracle_passes_and_nop_fails_on_one_provider(beside_harbor, tmp_path
     with far_host() as far:
         make_tasks(tmp_path / "tasks", far)
         done = beside_harbor(
-            *"harbor run -c job.json -p tasks --job-name job -y -e counted:Environment".split(),
-            PYTHONPATH=str(tmp_path),
+            *"harbor run -c job.json -p tasks --job-name job -y -e counted:Environment".split()
         )
     assert done.returncode == 0, done.stdout + done.stderr
     assert not re.search("never retrieved|was destroyed|Exception ignored", done.stderr)

@@ -10,6 +10,8 @@ from support import need
 
 BIN = Path(os.environ.get("SEATRIAL_CI_DIR", "/var/tmp/seatrial-ci"), "verifiers/venv/bin")
 HERE = Path(__file__).parent
+# The caller's own path stays, so that the sources under test are the same here and there.
+PATH = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(HERE)]))
 
 
 @pytest.fixture
@@ -21,7 +23,7 @@ def beside_verifiers(native, tmp_path):
         own = {name: value for name, value in os.environ.items() if not name.startswith("PRIME_")}
         # Whatever would call Prime or a model hub after all finds a closed port.
         closed = dict.fromkeys(["PRIME_API_BASE_URL", "PRIME_INFERENCE_URL"], "http://127.0.0.1:1")
-        places = {"HOME": str(tmp_path), "PYTHONPATH": str(HERE), "HF_HUB_OFFLINE": "1"}
+        places = {"HOME": str(tmp_path), "PYTHONPATH": PATH, "HF_HUB_OFFLINE": "1"}
         places["DOCKER_CONFIG"] = own.get("DOCKER_CONFIG", os.path.expanduser("~/.docker"))
         command, env = [BIN / program, *map(str, arguments)], own | closed | places | variables
         done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)

@@ -2,14 +2,12 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 from scripted_model import USAGE, ScriptedModel, call_tools, error, say, tool_call
 from stand_in_clouds import running_clouds
 from support import BASE, PASS, make_task, passes_if, write_files
 
-import seatrial
 from seatrial.tasks import load_tasks
 
 ID = "terminal-agentic-v1"
@@ -328,7 +326,6 @@ def test_the_prime_runtime_is_our_provider(beside_verifiers, docker, model, tmp_
     write_files(tmp_path, {"own.toml": f'env.taskset.task.settings.helper_image = "{BASE}"'})
     flags = "@", "own.toml", "--env.agent.runtime.type", "prime", "--run.name", "prime", "--no-rich"
     with running_clouds(tmp_path / "clouds") as clouds:
-        source = str(Path(seatrial.__file__).parents[1])
-        beside_verifiers(*evaluating(model, "tasks", *flags), **clouds.env, PYTHONPATH=source)
+        beside_verifiers(*evaluating(model, "tasks", *flags), **clouds.env)
         assert len(clouds.machines) == 1 and not clouds.live
     assert scores(tmp_path, "prime") == {"task": solved(1)}
