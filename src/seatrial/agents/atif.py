@@ -33,7 +33,6 @@ class Result(msgspec.Struct, omit_defaults=True):
     source_call_id: str | None
     """Names a call of the same step."""
     content: str
-    extra: Json | None = None
 
 
 class Observation(msgspec.Struct):
@@ -71,7 +70,6 @@ class Step(msgspec.Struct, omit_defaults=True):
     source: Source
     message: str
     observation: Observation | None = None
-    is_copied_context: bool | None = None
     extra: Json | None = None
     # Only an agent's step may have these.
     model_name: str | None = None

@@ -124,15 +124,7 @@ class Model:
                 if relay and answer.wire.streamed:
                     self._turns -= 1  # The caller will ask again.
                     return answer
-                if answer.is_unreachable and attempts >= policy.attempts_to_find:
-                    answer.cause = "access"
-                    answer.message += "\nCheck --model-base-url, and that the server is running."
-                    return answer
-                if (
-                    attempts >= policy.attempts
-                    or self._clock.now() - started >= policy.give_up_after
-                ):
-                    answer.message = f"Gave up after {attempts} attempts. {answer.message}"
+                if self._gives_up(answer, attempts, self._clock.now() - started):
                     return answer
                 if attempts == 1 and not answer.status:
                     continue  # Most often the server had closed a connection from the pool.
@@ -144,6 +136,18 @@ class Model:
     def take_back_refund(self, answer: Answer) -> None:
         with self._clock.waiting(self.deadline):
             self._clock.extend(-answer.refunded)
+
+    def _gives_up(self, answer: Answer, attempts: int, seconds: float) -> bool:
+        """If so, the answer's message then says why."""
+        policy = self.client.retries
+        if answer.is_unreachable and attempts >= policy.attempts_to_find:
+            answer.cause = "access"
+            answer.message += "\nCheck --model-base-url, and that the server is running."
+            return True
+        if attempts >= policy.attempts or seconds >= policy.give_up_after:
+            answer.message = f"Gave up after {attempts} attempts. {answer.message}"
+            return True
+        return False
 
     def _meter(self, request: Request, answer: Answer) -> None:
         cached_share = self.usage.cached_tokens / (self.usage.input_tokens or 1)

@@ -56,8 +56,17 @@ def compare(baseline: JobReport, job: JobReport) -> Comparison:
     if others := sorted(old.keys() ^ new.keys()):
         warnings.append(f"left out, as only one job scored them: {_some(others)}")
     return Comparison(
-        *(baseline.name, job.name, metric, len(common), before, after, difference, interval),
-        *(_finding(difference, interval), changes, warnings),
+        baseline=baseline.name,
+        job=job.name,
+        metric=metric,
+        common_tasks=len(common),
+        before=before,
+        after=after,
+        difference=difference,
+        ci95=interval,
+        finding=_finding(difference, interval),
+        changes=changes,
+        warnings=warnings,
     )
 
 

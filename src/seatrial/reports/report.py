@@ -1,7 +1,7 @@
 """All that is said about one job."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from statistics import median
 from typing import Any
@@ -98,7 +98,7 @@ def spending(parts: Iterable[Metered]) -> Spending:
     )
 
 
-def phases_of(trials: Iterable[TrialFile]) -> list[Phase]:
+def phases_of(trials: Collection[TrialFile]) -> list[Phase]:
     times = {name: [s for t in trials if (s := t.seconds_in(key))] for key, name in PHASES.items()}
     return [Phase(name, sum(s), median(s), max(s)) for name, s in times.items() if s]
 

@@ -41,13 +41,12 @@ def job_sections(job: JobReport) -> list[Section]:
 
 
 def comparison_sections(jobs: list[JobReport], comparisons: list[Comparison]) -> list[Section]:
-    rows = [
-        (job.name, _who(job), _figure(job.summary), _range(job.summary), cost, labels)
-        for job in jobs
-        for cost, labels in [(dollars(job.usage.cost_usd), "; ".join(job.labels + job.warnings))]
-    ]
+    def row(job: JobReport) -> Sequence[str]:
+        score, notes = _figure(job.summary), "; ".join(job.labels + job.warnings)
+        return job.name, _who(job), score, _range(job.summary), dollars(job.usage.cost_usd), notes
+
     head = ("Job", "Agent", "Score", "95% interval", "Cost", "Notes")
-    return [*_table(head, rows), *map(_difference, comparisons)]
+    return [*_table(head, list(map(row, jobs))), *map(_difference, comparisons)]
 
 
 def shown(value: float | None, metric: Metric, sign: str = "") -> str:

@@ -55,10 +55,8 @@ class Library:
         folder, skipped = self._folder, len(os.path.join(self._folder.root, ""))
         stamp = folder.stamp(name), folder.stamp(f"{name}/result.json")
         if name not in self._read or self._read[name][0] != stamp:
-            self._read[name] = (
-                stamp,
-                read_job(folder.root / name, lambda p: folder.read(p[skipped:])),
-            )
+            reports = read_job(folder.root / name, lambda path: folder.read(path[skipped:]))
+            self._read[name] = stamp, reports
         return self._read[name][1]
 
     def _has_writer(self, job: str) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
@@ -90,9 +90,7 @@ def _answering(ask: Callable[[web.Request], object]) -> Handler:
 
 
 @web.middleware
-async def _guard(
-    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
-) -> web.StreamResponse:
+async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     if not _LOOPBACK.fullmatch(request.headers.get("Host", "")):
         raise web.HTTPForbidden(text="The viewer answers only as localhost or 127.0.0.1.")
     try:

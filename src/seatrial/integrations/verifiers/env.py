@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from seatrial.errors import ModelError, UsageError
 from seatrial.integrations.verifiers.config import TerminalEnvConfig
-from seatrial.integrations.verifiers.lending import LentAgent, LentRuntime
+from seatrial.integrations.verifiers.lending import LentAgent
 from seatrial.integrations.verifiers.loading import settings_for, task_of
+from seatrial.integrations.verifiers.runtime import LentRuntime
 from seatrial.integrations.verifiers.taskset import TerminalTask, open_trial, record
 from seatrial.jobs.agents import Contestant
 from seatrial.jobs.sharing import log, shared_services
