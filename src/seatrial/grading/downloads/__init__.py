@@ -1,4 +1,4 @@
-"""A cache on the host for what verifiers download. `docs/downloads.md` gives its rules."""
+"""A cache on the host for what verifiers download. `docs/scores.md` gives its rules."""
 
 from seatrial.grading.downloads.cache import DownloadCache, Downloads
 

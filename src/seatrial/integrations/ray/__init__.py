@@ -1,1 +1,1 @@
-"""Running a job's tries on a Ray cluster. See docs/ray.md."""
+"""Running a job's tries on a Ray cluster. See docs/providers.md."""
