@@ -17,11 +17,14 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Debian's Python cannot put pip into a new environment, so the outer pip does the installing.
-INSTALL := $(PYTHON) -m pip --python $(BIN)/python install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-$(BIN)/seatrial: pyproject.toml constraints.txt
+# Debian's Python cannot put pip into a new environment, so the outer pip does.
+$(BIN)/pip:
 	$(PYTHON) -m venv --without-pip .venv
+	$(PYTHON) -m pip --python $(BIN)/python install --quiet --constraint constraints.txt pip
+
+$(BIN)/seatrial: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .
 	touch $@
 
