@@ -8,6 +8,10 @@ from seatrial.errors import UsageError
 from seatrial.sandboxes.cloud.options import Budget
 from seatrial.tasks.parsing import nearest
 
+_FEW = 10
+# For keys that stay together, as the setting that has their object's name.
+_TOGETHER = object()
+_OUTER_BUDGET = dict.fromkeys(Budget.__struct_fields__, _TOGETHER)
 # Each key's setting, or the keys of the object that it holds.
 _PARAMS: dict[str, Any] = {
     "benchmark_params": {
@@ -18,9 +22,9 @@ _PARAMS: dict[str, Any] = {
         "primary_metric": "primary_metric",
     },
     "env_params": {
-        "resources": {"ignore_gpu_type": "ignore_gpu_type"},
-        "run_resources": {},
-        "evaluation_resources": {},
+        "resources": {**_OUTER_BUDGET, "ignore_gpu_type": "ignore_gpu_type"},
+        "run_resources": _OUTER_BUDGET,
+        "evaluation_resources": _OUTER_BUDGET,
         "dind_image": "dind_image",
         "helper_image": "helper_image",
         "compose_override": "compose_override",
@@ -33,7 +37,6 @@ _PARAMS: dict[str, Any] = {
         "reasoning_effort": "reasoning_effort",
     },
 }
-_OUTER_BUDGET = Budget.__struct_fields__
 
 
 def translate_params(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,23 +62,26 @@ def reject_unknown(place: str, keys: Iterable[str], known: Iterable[str]) -> Non
     choices = list(known)
     for key in keys:
         if key not in choices:
-            hint = f"; the nearest is {nearest(key, choices, 0)}" if choices else ""
-            raise UsageError(f"{place}: there is no setting {key!r}{hint}")
+            if meant := nearest(key, choices, 0.6):
+                hint = f"the nearest is {meant}"
+            elif len(choices) <= _FEW:
+                hint = f"there are {', '.join(choices)}"
+            else:
+                hint = "they are the long options of `seatrial run`, less --dry-run"
+            raise UsageError(f"{place}: there is no setting {key!r}; {hint}")
 
 
 def _walk(place: str, given: object, known: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     if not isinstance(given, dict):
         raise UsageError(f"{place}: expected a JSON object")
-    if (name := place.rpartition(" ")[2]).endswith("resources"):
-        reject_unknown(place, given, [*known, *_OUTER_BUDGET])
-        if budget := {key: given[key] for key in _OUTER_BUDGET if given.get(key) is not None}:
-            yield place, name, budget
-        given = {key: value for key, value in given.items() if key in known}
     reject_unknown(place, given, known)
+    given = {key: value for key, value in given.items() if value is not None}
+    if together := {key: value for key, value in given.items() if known[key] is _TOGETHER}:
+        yield place, place.rpartition(" ")[2], together
     for key, value in given.items():
-        if isinstance(known[key], str) and value is not None:
+        if isinstance(known[key], str):
             yield f"{place} {key}", known[key], value
-        elif value is not None:
+        elif known[key] is not _TOGETHER:
             yield from _walk(f"{place} {key}", value, known[key])
 
 

@@ -18,7 +18,7 @@ from seatrial.jobs.conditions import (
 )
 from seatrial.jobs.documents import harbors_task
 from seatrial.jobs.selection import Selection, find_dataset, select_tasks
-from seatrial.jobs.settings import CLOUD_SETTINGS, Settings, make_settings
+from seatrial.jobs.settings import Settings, make_settings, without_cloud_settings
 from seatrial.sandboxes.cloud.options import CLOUD_NAMES
 from seatrial.tasks import Dataset
 
@@ -40,8 +40,7 @@ def settings_again(record: Record, given: Mapping[str, Any]) -> Settings:
         resolved["agent_version"] = conditions.agent_version  # A tag may have moved.
     whole = {"task": (), "exclude": (), "limit": None, "sandbox_env": ()}
     values = {**record.settings, **resolved, **whole, **given}
-    outer_host = () if values["env"] in CLOUD_NAMES else CLOUD_SETTINGS
-    return make_settings({key: value for key, value in values.items() if key not in outer_host})
+    return make_settings(values if values["env"] in CLOUD_NAMES else without_cloud_settings(values))
 
 
 def select_again(

@@ -5,7 +5,7 @@ import re
 import ssl
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 from msgspec import Meta
@@ -13,7 +13,7 @@ from msgspec import Meta
 from seatrial.errors import UsageError
 from seatrial.jobs.results import Metric
 from seatrial.models import ApiProtocol
-from seatrial.sandboxes import SandboxOptions
+from seatrial.sandboxes import ENV_NAMES, SandboxOptions
 from seatrial.sandboxes.cloud.options import CLOUD_NAMES, Budget, CloudOptions
 from seatrial.tasks.urls import without_credentials
 
@@ -23,6 +23,11 @@ Phase = Literal["agent", "verifier", "build"]
 _ARTIFACT_TIMEOUT_SEC = 600
 _BUDGETS = ("resources", "run_resources", "evaluation_resources")
 CLOUD_SETTINGS = (*_BUDGETS, "dind_image", "helper_image")
+CHOICES = {
+    "env": ("auto", *ENV_NAMES),
+    "model_api_protocol": get_args(ApiProtocol),
+    "primary_metric": get_args(Metric),
+}
 # Our Terminus has its own prompts, so its results must not pass for the original's.
 _AGENT_SPELLINGS = {
     "terminus-2": "seatrial-terminus-2",
@@ -174,6 +179,9 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return values
 
 
+_LISTS = {each.name for each in msgspec.structs.fields(Settings) if each.default == ()}
+
+
 def _file(option: str, name: str | None) -> Path | None:
     path = Path(name).expanduser().absolute() if name else None
     if path and not path.is_file():
@@ -181,13 +189,26 @@ def _file(option: str, name: str | None) -> Path | None:
     return path
 
 
-def make_settings(values: Mapping[str, object]) -> Settings:
+def convert(values: Mapping[str, object], place: str = "--") -> Settings:
+    """Checks each value by itself. A number may be quoted, and a list of one be its one item."""
+    lists = {key: [v] for key, v in values.items() if key in _LISTS and isinstance(v, str)}
     try:
-        settings = msgspec.convert(values, Settings)
+        return msgspec.convert({**values, **lists}, Settings, strict=False)
     except msgspec.ValidationError as error:
         cause, _, key = str(error).partition(" - at `$.")
-        option = f"--{key.rstrip('`').replace('_', '-')}: " if key else ""
-        raise UsageError(option + cause[0].lower() + cause[1:]) from None
+        key = key.rstrip("`")
+        if key in CHOICES:
+            cause = f"{values[key]!r} is not one of {', '.join(CHOICES[key])}"
+        where = f"{place}{key.replace('_', '-')}: " if key else ""
+        raise UsageError(where + cause[0].lower() + cause[1:]) from None
+
+
+def without_cloud_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key not in CLOUD_SETTINGS}
+
+
+def make_settings(values: Mapping[str, object]) -> Settings:
+    settings = convert(values)
     given = [name for name in CLOUD_SETTINGS if getattr(settings, name)]
     if given and settings.env not in CLOUD_NAMES:
         raise UsageError(
