@@ -29,9 +29,12 @@ async def _validate(settings: Settings, selection: Selection) -> int:
             async with Job(own, selection, progress) as job:
                 found |= {task: [why] for task, why in job.refused.items()}
                 tasks = {task.id: task for task in job.tasks}
-                for trial in (await job.run()).trials if tasks else ():
-                    found[trial.task] += faults(tasks[trial.task], agent, trial)
-        selection = replace(selection, tasks=job.tasks, broken={})
+                trials = (await job.run()).trials if tasks else []
+        for trial in trials:
+            found[trial.task] += faults(tasks[trial.task], agent, trial)
+        # What the oracle could not even run, such as a broken image, would only fail again.
+        stuck = {t.task for t in trials} - {t.task for t in trials if t.outcome != "error"}
+        selection = replace(selection, tasks=[t for t in job.tasks if t.id not in stuck], broken={})
     print_by_task(
         {
             task: "\n".join(["invalid", *lines]) if lines else "valid"
