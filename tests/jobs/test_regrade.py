@@ -58,6 +58,7 @@ def test_what_cannot_be_graded_again_keeps_its_verdict(native, run, tmp_path):
     job = run(tasks, "oracle", on=native)
     refused = seatrial("regrade", job.path, "-t", "shared")
     assert (refused.returncode, "--save-snapshots" in refused.stderr) == (2, True)
+    assert "the nearest is apart" in seatrial("regrade", job.path, "-t", "aprat").stderr
 
     (tasks / "apart/tests/test.sh").write_text("echo VERIFIER INFRA ERROR")
     done = seatrial("regrade", job.path)

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 from datetime import datetime
 
@@ -286,3 +287,19 @@ def test_doctor(native, tmp_path):
 def test_help_loads_none_of_the_engine():
     lines = seatrial("run", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "argparse" in lines and "asyncio" not in lines and "msgspec" not in lines
+
+
+def test_ctrl_c_says_how_to_go_on(native, tmp_path):
+    task = make_task(tmp_path / "task", solve="sleep 600")
+    command = [*SEATRIAL, "run", task, "oracle", "--job-name", "my job"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as job:
+        next(line for line in job.stderr if line.startswith("Running"))
+        job.send_signal(signal.SIGINT)
+        assert job.stderr.read().endswith("To finish it: seatrial resume 'jobs/my job'\n")
+    assert job.returncode == 130
+
+
+def test_a_build_that_made_nothing_offers_nothing_to_run(docker, tmp_path):
+    task = make_task(tmp_path / "task", docker="COPY absent .")
+    done = seatrial("build", task, "--output-dir", tmp_path / "built", "--image", "local/tasks")
+    assert done.returncode == 1 and "task  failed" in done.stdout and "--images" not in done.stdout

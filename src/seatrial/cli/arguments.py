@@ -2,11 +2,12 @@
 
 import argparse
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 from seatrial import __version__
 
 Parser = argparse.ArgumentParser
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
 
 def make_parser() -> Parser:
@@ -21,7 +22,7 @@ def make_parser() -> Parser:
         commands,
         "run DATASET AGENT [MODEL]",
         "run an agent on tasks, and score it",
-        [add_dataset_options, _add_agent_options, _add_job_options, *SANDBOX_OPTIONS],
+        [_add_dataset_options, _add_agent_options, _add_job_options, *_SANDBOX_OPTIONS],
         exits="0 if every trial was scored, 1 if any ended in error",
     )
     run.add_argument("--dry-run", action="store_true", help="list where each task would run")
@@ -29,14 +30,14 @@ def make_parser() -> Parser:
         commands,
         "validate DATASET",
         "check that tasks load, that the oracle passes them, and that nop fails",
-        [add_dataset_options, _add_job_options, *SANDBOX_OPTIONS],
+        [_add_dataset_options, _add_job_options, *_SANDBOX_OPTIONS],
         exits="0 if every task is valid, 1 if not",
     )
     build = _add_command(
         commands,
         "build DATASET --output-dir DIR --image REPO",
         "build every image ahead of a job, and push them",
-        [add_dataset_options, *SANDBOX_OPTIONS],
+        [_add_dataset_options, *_SANDBOX_OPTIONS],
         exits="0 if every image was made, 1 if not",
     )
     option = _group(build, "the images")
@@ -48,48 +49,69 @@ def make_parser() -> Parser:
         commands,
         "shell DATASET -t TASK",
         "open a terminal inside a task",
-        [add_dataset_options, *SANDBOX_OPTIONS],
+        [_add_dataset_options, *_SANDBOX_OPTIONS],
         exits="0, or that of a script on standard input; 1 if the sandbox does not start",
     )
     _add_job_command(commands, "resume", "finish a job: its missing and errored trials")
     option = _add_job_command(commands, "regrade", "grade saved snapshots again, with no agent")
     option("-t", "--task", value="GLOB", **_MANY, help="only tasks whose folder name matches")
-    clean = commands.add_parser("clean", help="free the caches, and remove what dead jobs left")
+    clean = _add_parser(commands, "clean", "free the caches, and remove what dead jobs left")
     clean.add_argument("--dry-run", action="store_true", help="only list what would go")
     clean.add_argument(
         "--all",
         action="store_true",
         help="also runc, buildah and the other programs that Seatrial installed",
     )
-    report = commands.add_parser("report", help="show a job's results, or compare several")
-    report.add_argument("jobs", metavar="JOB", nargs="+", help="the first is the baseline")
+    report = _add_parser(commands, "report", "show a job's results, or compare several")
+    report.add_argument(
+        "jobs", metavar="JOB", nargs="+", help="a job's directory; the first is the baseline"
+    )
     forms = report.add_mutually_exclusive_group()
     for form, what in _REPORT_FORMS.items():
         forms.add_argument(f"--{form}", dest="form", action="store_const", const=form, help=what)
-    view = commands.add_parser("view", help="browse jobs and their trials in a web browser")
-    view.add_argument("jobs_dir", metavar="JOBS_DIR", nargs="?", default="jobs", help="or one job")
-    view.add_argument("--port", metavar="N", type=int, help="on 127.0.0.1 (8420, or a free one)")
-    export = commands.add_parser("export", help="print trajectories and rewards as JSON Lines")
+    view = _add_parser(commands, "view", "browse jobs and their trials in a web browser")
+    view.add_argument(
+        "jobs_dir",
+        metavar="JOBS_DIR",
+        nargs="?",
+        default="jobs",
+        help="a folder of jobs (jobs), or one job",
+    )
+    view.add_argument(
+        "--port", metavar="N", type=int, help="the port on 127.0.0.1 (8420, or a free one)"
+    )
+    export = _add_parser(commands, "export", "print trajectories and rewards as JSON Lines")
     export.add_argument("job", metavar="JOB", help="the job's directory")
-    commands.add_parser("doctor", help="show what this machine can run, and why")
-    completion = commands.add_parser("completion", help="print a shell's script for the Tab key")
+    _add_parser(commands, "doctor", "show what this machine can run, and why")
+    completion = _add_parser(commands, "completion", "print a shell's script for the Tab key")
+    completion.epilog, completion.formatter_class = _TO_COMPLETE, argparse.RawTextHelpFormatter
     completion.add_argument("shell", choices=("bash", "zsh", "fish"), help="the one that you use")
     return parser
 
 
+def commands_of(parser: Parser) -> dict[str, Parser]:
+    [commands] = (each for each in parser._actions if isinstance(each, argparse._SubParsersAction))
+    return commands.choices
+
+
+def _add_parser(commands: Commands, name: str, purpose: str, **details: Any) -> Parser:
+    description = f"{purpose[0].upper()}{purpose[1:]}."
+    return commands.add_parser(name, help=purpose, description=description, **details)
+
+
 def _add_command(
-    commands: "argparse._SubParsersAction[Parser]",
+    commands: Commands,
     usage: str,
     purpose: str,
     groups: Iterable[Callable[[Parser], None]],
     exits: str,
 ) -> Parser:
     """A command that takes its settings through `seatrial.cli.settings`."""
-    command = commands.add_parser(
+    command = _add_parser(
+        commands,
         usage.split()[0],
-        help=purpose,
+        purpose,
         usage=f"seatrial {usage} [options]",
-        description=f"{purpose[0].upper()}{purpose[1:]}.",
         epilog=f"Exit status: {exits}, 2 for bad input, 130 on Ctrl-C.",
         argument_default=argparse.SUPPRESS,  # So that `--config` shows through.
         allow_abbrev=False,
@@ -100,25 +122,23 @@ def _add_command(
     return command
 
 
-def _add_job_command(
-    commands: "argparse._SubParsersAction[Parser]", name: str, purpose: str
-) -> Callable[..., None]:
+def _add_job_command(commands: Commands, name: str, purpose: str) -> Callable[..., None]:
     """A command that takes its settings from a job's directory."""
-    command = commands.add_parser(
-        name, help=purpose, argument_default=argparse.SUPPRESS, allow_abbrev=False
+    command = _add_parser(
+        commands, name, purpose, argument_default=argparse.SUPPRESS, allow_abbrev=False
     )
     command.add_argument("job", metavar="JOB", help="the job's directory")
     option = _group(command, "what may change, or was not recorded")
     option("-n", "--concurrency", value="N", type=int, help="trials at once")
     option("--env", value="NAME", help="where sandboxes run")
     option("--dataset-path", value="PATH", help="where the tasks are now")
-    option("--sandbox-env", value="NAME=VALUE", **_MANY, help="each that the job was given")
+    option("--sandbox-env", value="NAME=VALUE", **_MANY, help="each variable that the job had")
     if name == "resume":
         option("--ray", value="ADDRESS", help="the Ray cluster to use now; '' for this machine")
         option("--model-base-url", value="URL", help="where the model is now")
-        option("--model-api-key", value="KEY", help="its key")
+        option("--model-api-key", value="KEY", help="the model's key")
         option("--max-retries", value="N", type=int, help="further tries after an error of ours")
-        option("--max-cost", value="USD", type=float, help="for the whole job")
+        option("--max-cost", value="USD", type=float, help="the cost limit, for the whole job")
     return option
 
 
@@ -132,7 +152,7 @@ def _group(parser: Parser, title: str) -> Callable[..., None]:
     return option
 
 
-def add_dataset_options(parser: Parser) -> None:
+def _add_dataset_options(parser: Parser) -> None:
     option = _group(parser, "the tasks")
     kinds = "starter, terminal_bench_4, a folder, a git URL, org/name, or a Harbor job config"
     option("dataset", value="DATASET", nargs="?", help=kinds)
@@ -142,7 +162,7 @@ def add_dataset_options(parser: Parser) -> None:
     option("--dataset-path", value="PATH", help="a local copy of DATASET, to use in its place")
     option("--repo", value="URL", help="the git repository that holds DATASET or its registry")
     option("--registry-path", value="FILE", help="the registry.json that lists DATASET")
-    option("--registry-url", value="URL", help="the same, on a web server")
+    option("--registry-url", value="URL", help="that of a registry.json on a web server")
     option("--allow-env", value="NAME", **_MANY, help="let tasks read this host variable")
     option("--benchmark-params", **_JSON, help="sample_ids, tasks_dir, job_config, primary_metric")
 
@@ -155,7 +175,7 @@ def _add_agent_options(parser: Parser) -> None:
     option("--agent-version", value="VERSION", help="of claude-code, codex or one of Harbor's")
     option("--harness-params", **_JSON, help="the agent's own options")
     option("--model-base-url", value="URL", help="the endpoint (MODEL_BASE_URL, OPENAI_BASE_URL)")
-    option("--model-api-key", value="KEY", help="its key (MODEL_API_KEY, OPENAI_API_KEY)")
+    option("--model-api-key", value="KEY", help="the key (MODEL_API_KEY, OPENAI_API_KEY)")
     option("--model-api-protocol", value="NAME", help="openai-chat, openai-responses or anthropic")
     option("--model-params", **_JSON, help="more fields for each request")
     option("--reasoning-effort", value="LEVEL", help="such as low or high")
@@ -165,7 +185,9 @@ def _add_agent_options(parser: Parser) -> None:
     option(
         "--model-prices", **_JSON, help="USD per million: input, cache_read, cache_write, output"
     )
-    option("--context-window", value="TOKENS", type=int, help="the model's, if it is not known")
+    option(
+        "--context-window", value="TOKENS", type=int, help="the model's context, if it is not known"
+    )
 
 
 def _add_job_options(parser: Parser) -> None:
@@ -174,9 +196,16 @@ def _add_job_options(parser: Parser) -> None:
     option("-n", "--concurrency", value="N", type=int, help="trials at once (as many as fit)")
     option("--ray", value="ADDRESS", help="run on a Ray cluster: its head's HOST:PORT, or auto")
     option("--max-retries", value="N", type=int, help="further tries after an error of ours (2)")
-    option("--verifier-retries", value="N", type=int, help="if the tests do not start (2)")
+    option(
+        "--verifier-retries", value="N", type=int, help="further gradings if tests do not start (2)"
+    )
     option("--save-snapshots", value=None, help="keep what `regrade` needs for shared verifiers")
-    option("--download-cache-mb", value="N", type=int, help="for verifiers; 0 is off (10240)")
+    option(
+        "--download-cache-mb",
+        value="N",
+        type=int,
+        help="cache of verifiers' downloads; 0 is off (10240)",
+    )
     option("-o", "--jobs-dir", value="DIR", help="where jobs are written (jobs)")
     option("--job-name", value="NAME", help="the job's folder (the date and time)")
     option("--primary-metric", value="NAME", help="passed, or score for the mean reward (passed)")
@@ -202,18 +231,19 @@ def _add_provider_options(parser: Parser) -> None:
 
 def _add_limit_options(parser: Parser) -> None:
     option = _group(parser, "resources")
-    option("--cpus", value="N", type=float, help="each sandbox's limit, instead of the task's")
-    option("--memory-mb", value="N", type=int, help="likewise")
+    option("--cpus", value="N", type=float, help="each sandbox's CPUs, instead of the task's")
+    option("--memory-mb", value="N", type=int, help="each sandbox's memory, instead of the task's")
     option("--resource-multiplier", value="X", type=float, help="scale CPU and memory limits (1)")
     option("--ignore-gpu-type", value=None, help="accept any model of GPU")
 
     option = _group(parser, "timeouts")
     option("--timeout-multiplier", value="X", type=float, help="scale every timeout (1)")
     for phase in ("agent", "verifier", "build"):
-        option(f"--{phase}-timeout", value="SECONDS", type=float, help="instead of the task's")
-        option(f"--{phase}-timeout-multiplier", value="X", type=float, help="for this one alone")
-    option("--verifier-build-timeout", value="SECONDS", type=float, help="for a separate verifier")
-    option("--artifact-timeout", value="SECONDS", type=float, help="for each download (600)")
+        limit = f"the {phase}'s time limit"
+        option(f"--{phase}-timeout", **_SECONDS, help=f"{limit}, instead of the task's")
+        option(f"--{phase}-timeout-multiplier", value="X", type=float, help=f"scale {limit} alone")
+    option("--verifier-build-timeout", **_SECONDS, help="to build and start a separate verifier")
+    option("--artifact-timeout", **_SECONDS, help="to download each artifact (600)")
 
 
 def json_object(text: str) -> object:
@@ -225,12 +255,17 @@ def json_object(text: str) -> object:
         raise argparse.ArgumentTypeError(f"not JSON: {error}") from None
 
 
-SANDBOX_OPTIONS = (_add_provider_options, _add_limit_options)
+_SANDBOX_OPTIONS = (_add_provider_options, _add_limit_options)
 _REPORT_FORMS = {
     "json": "print JSON",
     "csv": "print CSV, with a row for each trial",
     "markdown": "print Markdown",
     "html": "print one web page that needs no other file",
 }
+_TO_COMPLETE = """Add the line for your shell to its start-up file:
+  eval "$(seatrial completion bash)"
+  eval "$(seatrial completion zsh)"    # after compinit
+  seatrial completion fish | source"""
 _MANY = {"action": "append"}
+_SECONDS = {"value": "SECONDS", "type": float}
 _JSON = {"value": "JSON", "type": json_object}

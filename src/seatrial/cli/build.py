@@ -60,5 +60,6 @@ async def _build(
     (output / "images.json").write_bytes(msgspec.json.format(msgspec.json.encode(entries)) + b"\n")
     rows = {task: "\n".join(each.new_reference for each in made[task]) for task in made}
     print_by_task(rows | failures)
-    print(f"\nRun them with: --images {output / 'images.json'}")
+    if made:
+        print(f"\nRun them with: --images {output / 'images.json'}")
     return 1 if failures else 0

@@ -4,6 +4,7 @@ from typing import Any
 
 from seatrial.cli.signals import run_until_signal
 from seatrial.cli.text import printable, say
+from seatrial.errors import UsageError
 from seatrial.sandboxes import SandboxOptions
 from seatrial.sandboxes.cleaning import Cleaner
 
@@ -17,7 +18,11 @@ async def _clean(dry_run: bool, everything: bool) -> int:
         print(printable(f"{'' if size is None else _amount(size):>10}  {name}"), flush=True)
 
     cleaner = Cleaner(SandboxOptions(notify=say), show, dry_run=dry_run, everything=everything)
-    freed = await cleaner.run()
+    try:
+        freed = await cleaner.run()
+    except PermissionError as error:
+        remedy = "run this as its owner, or set SEATRIAL_CACHE_DIR"
+        raise UsageError(f"cannot use the cache: {error}; {remedy}") from None
     print(f"{'Would free up to' if dry_run else 'Freed'} {_amount(freed)}")
     return 0
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from seatrial.cli.folders import job_folder
 from seatrial.cli.report import print_report
 from seatrial.cli.settings import reopen
 from seatrial.cli.signals import run_until_signal
@@ -21,15 +22,16 @@ from seatrial.jobs.services import Services
 from seatrial.jobs.settings import Settings
 from seatrial.jobs.stored import read_head, read_record, read_report
 from seatrial.tasks import Task
+from seatrial.tasks.parsing import nearest
 
 
 def main(arguments: dict[str, Any]) -> int:
-    job, globs = Path(arguments.pop("job")).expanduser().absolute(), arguments.pop("task", ["*"])
+    job, globs = job_folder(arguments.pop("job")).absolute(), arguments.pop("task", ["*"])
     read_head(job)
     with sole_writer(job):
         record = read_record(job)
         settings, selection = reopen(record, arguments, for_grading=True)
-        tasks = {t.id: t for t in selection.tasks if any(fnmatchcase(t.id, g) for g in globs)}
+        tasks = {task.id: task for glob in globs for task in _matching(selection.tasks, glob)}
         chosen = [(tasks[t.task], t) for t in read_report(job).trials if t.task in tasks]
         saved = [(task, trial) for task, trial in chosen if saved_steps(task, trial)]
         remedy = "with a shared verifier, a job saves them only with --save-snapshots"
@@ -42,8 +44,14 @@ def main(arguments: dict[str, Any]) -> int:
         finally:
             refresh_result(job)
         print_report(job)
-        report = read_report(job)
-    return status or int(report.summary.score is None)
+        return status or int(read_report(job).summary.score is None)
+
+
+def _matching(tasks: list[Task], glob: str) -> list[Task]:
+    if found := [task for task in tasks if task.id == glob or fnmatchcase(task.id, glob)]:
+        return found
+    meant = nearest(glob, [task.id for task in tasks], 0)
+    raise UsageError(f"no task of this job matches {glob!r}; the nearest is {meant}")
 
 
 async def _regrade_all(trials: list[tuple[Task, TrialResult]], settings: Settings) -> int:

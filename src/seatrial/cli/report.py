@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from seatrial.cli.folders import job_folder
 from seatrial.cli.text import one_line, printable
 from seatrial.reports import JobReport, compare, read_job
 from seatrial.reports.sections import Section, comparison_sections, job_sections
@@ -21,7 +22,7 @@ _UNSAFE_IN_JSON = "[\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 
 def main(arguments: dict[str, Any]) -> int:
-    jobs = [job for path in arguments["jobs"] for job in read_job(Path(path).expanduser())]
+    jobs = [job for path in arguments["jobs"] for job in read_job(job_folder(path))]
     if len({job.name for job in jobs}) < len(jobs):
         jobs = [msgspec.structs.replace(j, name=str(Path(j.path).parent / j.name)) for j in jobs]
     comparisons = [compare(jobs[0], job) for job in jobs[1:]]
@@ -83,7 +84,8 @@ def _markdown(section: Section) -> Iterator[str]:
 
 def _print_json(document: object) -> None:
     text = msgspec.json.format(msgspec.json.encode(document)).decode()
-    print(re.sub(_UNSAFE_IN_JSON, lambda found: f"\\u{ord(found[0]):04x}", text))
+    text = re.sub(_UNSAFE_IN_JSON, lambda found: f"\\u{ord(found[0]):04x}", text)
+    sys.stdout.buffer.write(f"{text}\n".encode())  # UTF-8, whatever the locale.
 
 
 def _print_csv(jobs: list[JobReport]) -> None:

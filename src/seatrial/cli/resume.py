@@ -2,9 +2,9 @@
 
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+from seatrial.cli.folders import job_folder
 from seatrial.cli.report import print_report
 from seatrial.cli.run import run_job
 from seatrial.cli.settings import reopen
@@ -16,7 +16,7 @@ from seatrial.jobs.stored import read_head, read_record, read_report
 
 
 def main(arguments: dict[str, Any]) -> int:
-    job = Path(arguments.pop("job")).expanduser()
+    job = job_folder(arguments.pop("job"))
     read_head(job)
     with sole_writer(job):
         if (report := read_report(job)).summary.score is not None:

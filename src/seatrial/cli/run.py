@@ -1,5 +1,7 @@
 """`seatrial run`."""
 
+import asyncio
+import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -8,7 +10,7 @@ from seatrial.cli.progress import make_progress
 from seatrial.cli.report import print_report
 from seatrial.cli.settings import settle
 from seatrial.cli.signals import run_until_signal
-from seatrial.cli.text import print_by_task
+from seatrial.cli.text import print_by_task, say
 from seatrial.errors import UsageError
 from seatrial.jobs.job import Job
 from seatrial.jobs.selection import Selection
@@ -33,7 +35,12 @@ async def run_job(
             print_by_task(job.chosen | rows)
             return 2 if job.refused else 0
         job.require_all_runnable()
-        with closing(progress):
-            report = await job.run(resumed)
+        try:
+            with closing(progress):
+                report = await job.run(resumed)
+        except asyncio.CancelledError:
+            if progress.planned:
+                say(f"To finish it: seatrial resume {shlex.quote(str(progress.path))}")
+            raise
         print_report(progress.path)
     return 0 if report.summary.score is not None else 1

@@ -1,5 +1,6 @@
 """`seatrial view`."""
 
+import os
 import socket
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,14 @@ _HOST, _PORT = "127.0.0.1", 8420
 
 def main(arguments: dict[str, Any]) -> int:
     folder = Path(arguments["jobs_dir"]).expanduser()
-    if not folder.is_dir():
-        raise UsageError(f"there is no folder {folder}; name the one that holds your jobs")
+    try:
+        os.scandir(folder).close()
+    except (FileNotFoundError, NotADirectoryError):
+        raise UsageError(
+            f"there is no folder {folder}; name the one that holds your jobs"
+        ) from None
+    except OSError as error:
+        raise UsageError(f"cannot read {folder}: {error.strerror}") from None
     app, listener = make_app(folder), _listen(arguments["port"])
     address = f"http://{_HOST}:{listener.getsockname()[1]}"
     print(printable(f"Showing {folder} at {address} (Ctrl-C stops it)"), flush=True)
