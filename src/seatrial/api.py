@@ -19,8 +19,8 @@ from seatrial.jobs.settings import Settings
 from seatrial.jobs.settling import settings_from, settle
 from seatrial.jobs.sharing import log, shared_services
 from seatrial.jobs.trial import Trial
+from seatrial.jobs.visiting import visit
 from seatrial.sandboxes import ExecResult, copies, transfer
-from seatrial.sandboxes.background import uninterrupted
 from seatrial.tasks import Task, load_tasks, unsupported
 
 __all__ = ["Episode", "FinishedJob", "arun", "episode", "load_tasks", "run"]
@@ -113,6 +113,8 @@ class Episode:
 
     async def upload(self, source: str | os.PathLike[str], target: str) -> None:
         self._require_ungraded()
+        if not os.path.lexists(source):  # Not an `InfraError`, which callers drop or try again.
+            raise UsageError(f"there is no {source} to upload")
         await transfer.upload(self._inner.sandbox, Path(source), target)
 
     @asynccontextmanager
@@ -163,6 +165,8 @@ async def episode(
     task: Task, *, logs_dir: str | os.PathLike[str] | None = None, **settings: object
 ) -> AsyncIterator[Episode]:
     """Start `task`'s sandbox. `logs_dir` keeps the verifier's files and the artifacts."""
+    if not isinstance(task, Task):
+        raise UsageError(f"an episode takes one task from `load_tasks`, not {type(task).__name__}")
     if reasons := unsupported(task):
         raise UsageError("\n".join(reasons))
     chosen = settings_from({"dataset": "", **settings})
@@ -175,18 +179,12 @@ async def episode(
 async def _started(
     task: Task, settings: Settings, logs_dir: str | os.PathLike[str] | None
 ) -> AsyncIterator[Episode]:
-    async with AsyncExitStack() as held:
-        is_recorded = logs_dir is not None
-        if logs_dir is None:
-            logs_dir = held.enter_context(tempfile.TemporaryDirectory(prefix="seatrial-"))
-        elif any(Path(logs_dir).glob("*")):
-            raise UsageError(f"logs_dir: {logs_dir} is not empty")
-        services = await held.enter_async_context(shared_services(settings))
-        inner = episodes.Episode(
-            task=task, services=services, folder=Path(logs_dir), is_recorded=is_recorded
-        )
-        held.push_async_callback(lambda: uninterrupted(inner.close()))
-        await inner.start()
+    logs = None if logs_dir is None else Path(logs_dir)
+    if logs and logs.exists() and (not logs.is_dir() or any(logs.iterdir())):
+        raise UsageError(f"logs_dir: {logs} is not empty; name a new or an empty folder")
+    async with shared_services(settings) as services, visit(task, services, logs) as inner:
         started = Episode(inner)
-        held.callback(setattr, started, "_is_closed", True)
-        yield started
+        try:
+            yield started
+        finally:
+            started._is_closed = True

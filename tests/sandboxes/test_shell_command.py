@@ -2,11 +2,12 @@
 
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import termios
 
-from support import SEATRIAL, arguments_for, make_task, seatrial
+from support import BASE, SEATRIAL, arguments_for, make_task, seatrial
 
 
 def test_a_terminal_inside_the_task(provider, tmp_path):
@@ -51,3 +52,12 @@ def test_the_first_step_is_set_up_as_in_a_trial(native, tmp_path):
     files = {"steps/one/instruction.md": "Go.", "steps/one/workdir/setup.sh": "echo ready >note"}
     task = make_task(tmp_path / "task", toml='steps = [{name = "one"}]', files=files)
     assert seatrial("shell", task, input="cat note").stdout == "ready\n"
+
+
+def test_it_needs_neither_a_solution_nor_the_separate_verifiers_image(native, tmp_path):
+    files = {"tests/Dockerfile": f"FROM {BASE}\nRUN false"}
+    task = make_task(tmp_path / "task", toml='verifier.environment_mode = "separate"', files=files)
+    shutil.rmtree(task / "solution")
+    done = seatrial("shell", task, input="ls /tests/test.sh")
+    assert (done.stdout, done.returncode) == ("/tests/test.sh\n", 0), done.stderr
+    assert "Building" not in done.stderr

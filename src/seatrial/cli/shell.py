@@ -4,25 +4,24 @@ import asyncio
 import os
 import signal
 import sys
-import tempfile
 import termios
 import tty
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing, contextmanager
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from seatrial.cli.settings import settle
 from seatrial.cli.signals import run_until_signal
 from seatrial.cli.text import say
-from seatrial.errors import InfraError, UsageError
-from seatrial.jobs.episode import Episode
+from seatrial.errors import UsageError
 from seatrial.jobs.services import Services
 from seatrial.jobs.settings import Settings
+from seatrial.jobs.visiting import visit
 from seatrial.sandboxes import Sandbox, transfer
 from seatrial.sandboxes.background import Background
 from seatrial.sandboxes.terminal import Terminal
-from seatrial.tasks import Task
+from seatrial.tasks import Step, Task
 
 
 def main(arguments: dict[str, Any]) -> int:
@@ -30,20 +29,22 @@ def main(arguments: dict[str, Any]) -> int:
     selection.require_none_broken()
     if len(selection.tasks) != 1:
         raise UsageError(f"that is {len(selection.tasks)} tasks; choose one with -t")
-    try:
-        return run_until_signal(_visit(settings, selection.tasks[0]))
-    except InfraError as error:
-        say(f"error: {error}")
-        return 1
+    return run_until_signal(_open(settings, selection.tasks[0]))
 
 
-async def _visit(settings: Settings, task: Task) -> int:
+def _without_verifier(step: Step) -> Step:
+    """Nothing is graded. One with services or GPUs decides the provider, and never starts early."""
+    own = step.verifier_environment
+    if own and (own.compose_file or own.config.gpus):
+        return step
+    return replace(step, verifier_environment=None)
+
+
+async def _open(settings: Settings, task: Task) -> int:
+    task = replace(task, steps=tuple(map(_without_verifier, task.steps)))
     async with AsyncExitStack() as held:
         held.push_async_callback((services := Services(settings, say)).close)
-        folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="seatrial-")))
-        episode = Episode(task=task, services=services, folder=folder)
-        held.push_async_callback(episode.close)
-        await episode.start()
+        episode = await held.enter_async_context(visit(task, services))
         await episode.next_step()
         sandbox, step = episode.sandbox, task.steps[0]
         tests = step.tests or (task.path / "tests",)
