@@ -1,40 +1,44 @@
 """`seatrial completion`."""
 
 import argparse
-from typing import Any, get_args
+from typing import Any
 
 import shtab
 
-from seatrial.cli.arguments import make_parser
+from seatrial.cli.arguments import commands_of, make_parser
 from seatrial.jobs.agents import BUILT_IN_NAMES
-from seatrial.jobs.results import Metric
-from seatrial.models import ApiProtocol
-from seatrial.sandboxes import ENV_NAMES
+from seatrial.jobs.settings import CHOICES
+from seatrial.tasks.remote.references import NAMED
 
-_WORDS = {
-    "agent": BUILT_IN_NAMES,
-    "env": ("auto", *ENV_NAMES),
-    "model_api_protocol": get_args(ApiProtocol),
-    "primary_metric": get_args(Metric),
+_WORDS = {"agent": BUILT_IN_NAMES, **CHOICES}
+_NAMES = " ".join(("starter", *NAMED))
+_NAME_OR_PATH = {
+    "bash": "_seatrial_names_and_files",
+    "zsh": f"{{compadd {_NAMES}; _files}}",
+    "fish": f"{_NAMES} {shtab.FILE['fish']}",
+    "preamble": {"bash": f'_seatrial_names_and_files() {{ compgen -f -W "{_NAMES}" -- "$1"; }}'},
 }
 
 
 def main(arguments: dict[str, Any]) -> int:
-    _add_hints(parser := make_parser())
-    print(shtab.complete(parser, arguments["shell"]))
+    for command in commands_of(parser := make_parser()).values():
+        _add_hints(command)
+    script = shtab.complete(parser, arguments["shell"])
+    print(script.replace('"(*):', '"*:'))  # Or Zsh would complete only the first of several jobs.
     return 0
 
 
 def _add_hints(parser: argparse.ArgumentParser) -> None:
     for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for command in action.choices.values():
-                _add_hints(command)
-        elif action.dest in _WORDS:
+        if action.dest in _WORDS:
             action.choices = _WORDS[action.dest]
         elif action.metavar in ("DIR", "JOB", "JOBS_DIR"):
             vars(action)["complete"] = shtab.DIRECTORY
-        elif action.metavar in ("DATASET", "FILE", "PATH"):
+        elif action.metavar == "DATASET":
+            vars(action)["complete"] = _NAME_OR_PATH
+        elif action.metavar in ("FILE", "PATH"):
             vars(action)["complete"] = shtab.FILE
+        elif action.metavar == "MODEL":  # With no action here, Zsh only lists the options.
+            vars(action)["complete"] = {"zsh": "{false}"}
         if action.nargs == "?":
             action.nargs = None  # Or Bash would never move on to the next one.
