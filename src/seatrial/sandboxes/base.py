@@ -3,7 +3,6 @@
 import asyncio
 import socket
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
@@ -12,25 +11,25 @@ from typing import IO, Literal, Protocol
 from weakref import WeakSet
 
 from seatrial.errors import BrokenBashError, SandboxError
-from seatrial.sandboxes import connections, interrupt, measuring
-from seatrial.sandboxes.background import Background
+from seatrial.sandboxes import connections, measuring
 from seatrial.sandboxes.gateway import Network, NetworkEvent, Passage, network_kind
 from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.images import Image
 from seatrial.sandboxes.measuring import Measured
 from seatrial.sandboxes.output import ExecResult
-from seatrial.sandboxes.shell import Command, Process, Shell, becoming
+from seatrial.sandboxes.shell import Command, Process, becoming
+from seatrial.sandboxes.shell_pool import ROOT as ROOT
+from seatrial.sandboxes.shell_pool import ShellPool
 from seatrial.sandboxes.terminal import Terminal
 from seatrial.tasks import Policy
 
-ROOT = "0"  # By number, since the agent may break /etc/passwd.
 # A first process with no handlers cannot be killed from inside. Ignoring SIGCHLD reaps orphans.
 IDLE = "trap '' CHLD; exec sleep infinity"
 KEEP_ALIVE = ["sh", "-c", "sleep infinity"]  # The command that Harbor gives a container.
 OWN_COMMAND = "seatrial-command"  # In the command line of the parent of a sandbox's `own_command`.
 PROCESS_LIMIT = 8192
 KILLED = 137
-_IDLE_SHELL_PATIENCE_SEC, _INTERRUPT_TIMEOUT_SEC = 3, 30
+_MEASURE_TIMEOUT_SEC = 30
 
 Fetched = Literal["ok", "missing", "too_large"]
 Change = Literal["written", "removed", "replaced"]
@@ -95,9 +94,7 @@ class Sandbox(ABC):
 
     def __init__(self, spec: SandboxSpec) -> None:
         self.spec = spec
-        self._idle: defaultdict[str, list[Shell]] = defaultdict(list)
-        self._open: list[Process] = []
-        self._readers = Background()
+        self._shells = ShellPool(self.open_shell)
         self.deadlines: WeakSet[asyncio.Timeout] = WeakSet()
         """A provider puts them off for as long as it cannot reach the sandbox."""
 
@@ -175,9 +172,9 @@ class Sandbox(ABC):
                 await self._run(progress, account)
         except TimeoutError:
             timed_out = True
-            await self._kill(progress, account, spare_background=False)
+            await self._shells.kill(progress, account, spare_background=False)
         except asyncio.CancelledError:
-            await self._kill(progress, account, spare_background=True)
+            await self._shells.kill(progress, account, spare_background=True)
             raise
         finally:
             progress.flush()
@@ -195,7 +192,7 @@ class Sandbox(ABC):
         self, command: str, *, env: Mapping[str, str] | None = None, user: str | int | None = None
     ) -> Process:
         """Start `bash -c command` in the workdir, to talk with it over its standard streams."""
-        process = self._keep(await self.open_shell(self._account(user)))
+        process = await self._shells.open(self._account(user))
         process.write(becoming(command, self.spec.workdir, env or {}))
         return process
 
@@ -216,7 +213,7 @@ class Sandbox(ABC):
             while await terminal.read():
                 await asyncio.sleep(0.005)
 
-        self._readers.start(drain()).add_done_callback(lambda _: terminal.close())
+        self._shells.readers.start(drain()).add_done_callback(lambda _: terminal.close())
 
     def service(self, name: str) -> Container:
         if name != "main":
@@ -244,7 +241,7 @@ class Sandbox(ABC):
             if self.passage:
                 await self.passage.read_log()
             report = await self.exec(
-                measuring.SCRIPT, cwd="/", timeout=_INTERRUPT_TIMEOUT_SEC, in_place=True
+                measuring.SCRIPT, cwd="/", timeout=_MEASURE_TIMEOUT_SEC, in_place=True
             )
             return measuring.parse(report.stdout)
         return Measured()
@@ -254,87 +251,17 @@ class Sandbox(ABC):
         await self.destroy()
 
     async def close_shells(self) -> None:
-        await self._readers.cancel()
-        for process in self._open:
-            process.close()
-        self._idle.clear()
+        await self._shells.close()
 
     def _account(self, user: str | int | None) -> str:
         """One name for each account, so that they share their shells."""
         account = str(self.spec.image.user if user is None else user)
         return ROOT if account in ("", "root") else account
 
-    def _adopt(self, process: Process) -> Shell:
-        return Shell(self._keep(process))
-
-    def _keep(self, process: Process) -> Process:
-        self._open = [*(each for each in self._open if not each.closed), process]
-        return process
-
     async def _run(self, command: Command, user: str) -> None:
-        # The agent may have killed an idle shell, or be killing new ones as they come.
-        for _ in range(len(self._idle[user]) + 3):
-            try:
-                idle = self._idle[user]
-                shell = idle.pop() if idle else self._adopt(await self.open_shell(user))
-            except SandboxError as error:
-                cause = str(error)
-                continue
-            await self._run_in(shell, command, user)
-            if command.pid is not None:
-                return
-            command.flush()
-            cause = (bytes(command.stdout) + bytes(command.stderr)).decode(errors="replace")
-        message = f"cannot start bash in the sandbox: {cause.strip()[-1000:] or 'it ended at once'}"
-        if self.control and await self.is_running() and await self.control(user):
-            raise BrokenBashError(message)
-        raise SandboxError(message)
-
-    async def _run_in(self, shell: Shell, command: Command, user: str) -> None:
-        reading = self._readers.start(shell.run(command))
         try:
-            await asyncio.wait((reading, shell.process.ended), return_when="FIRST_COMPLETED")
-            if not reading.done():
-                await asyncio.wait([reading], timeout=0.1)  # What the shell wrote last.
-            if command.pid is not None and command.exit_code is None:
-                await self._outlive_shell(command.pid, reading)
-        finally:
-            if command.pid is None:
-                await self._give_up_unstarted(command, shell, reading)
-            elif command.left_shell_clean:
-                self._idle[user].append(shell)
-            else:
-                self._readers.start(shell.linger(reading))
-
-    async def _give_up_unstarted(
-        self, command: Command, shell: Shell, reading: asyncio.Task[None]
-    ) -> None:
-        """If we were interrupted, the request is on its way: learn which process to kill."""
-        for _ in range(200):
-            if command.pid is not None or reading.done() or shell.process.ended.done():
-                break
-            await asyncio.sleep(0.01)
-        self._readers.start(shell.linger(reading))
-
-    async def _outlive_shell(self, pid: int, reading: asyncio.Task[None]) -> None:
-        """The command has killed its shell. Its status is lost, but it may still be at work."""
-        while (await self.exec(f"[[ -d /proc/{pid} ]]", cwd="/")).exit_code != 1:
-            await asyncio.sleep(0.1)
-        await asyncio.wait([reading], timeout=0.1)
-
-    async def _kill(self, command: Command, user: str, *, spare_background: bool) -> None:
-        if command.pid is None or command.exit_code is not None:
-            return
-        # A sandbox too broken for this reports it with the next command.
-        for seconds in (_IDLE_SHELL_PATIENCE_SEC, _INTERRUPT_TIMEOUT_SEC):
-            with suppress(TimeoutError, SandboxError):
-                async with asyncio.timeout(seconds):
-                    survey = Command(interrupt.survey_script(command.pid), "/", {}, merged=False)
-                    await self._run(survey, user)
-                    found = bytes(survey.stdout).decode(errors="replace")
-                    kill = interrupt.kill_script(
-                        command.pid, found, spare_background=spare_background
-                    )
-                    await self._run(Command(kill, "/", {}, merged=False), ROOT)
-                    return
-            self._idle.clear()  # The command may have stopped them.
+            await self._shells.run(command, user)
+        except SandboxError as error:
+            if self.control and await self.is_running() and await self.control(user):
+                raise BrokenBashError(str(error)) from None
+            raise

@@ -175,7 +175,7 @@ class NativeSandbox(_View):
         user = self._account(None)
         shell = await self._start_container("agent", SHELL_ARGV, user)
         shell.write(_FORK_A_SHELL.encode())
-        self._idle[user].append(self._adopt(shell))
+        self._shells.add(user, shell)
 
     async def _run(self, command: Command, user: str) -> None:
         await self._align()
