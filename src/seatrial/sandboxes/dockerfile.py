@@ -1,16 +1,22 @@
 """The little that we read from a Dockerfile, and add to it."""
 
 import re
+import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from seatrial.sandboxes.options import CA_ENV
+
+_CA_CONTEXT, _EMPTY_CONTEXT = "seatrial-ca", "seatrial-empty"
 _HEREDOC = re.compile(r"""(?<!<)<<-?\s*["']?([A-Za-z_][\w.-]*)""")
 
 
 class Dockerfile:
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._lines = path.read_text("utf-8-sig", "surrogateescape").split("\n")
         self._additions: defaultdict[int, list[str]] = defaultdict(list)
 
@@ -37,12 +43,40 @@ class Dockerfile:
                 stages.update(alias.lower() for alias in plain[2:3])
         return found
 
-    def start_each_stage_with(self, instructions: list[str]) -> None:
+    def amended(
+        self, scratch: Path, ca_files: Mapping[str, bytes], *, add_workdirs: bool
+    ) -> tuple[Path, dict[str, Path]]:
+        """The file to build from, and the named contexts that our additions need."""
+        contexts = {name: scratch / name for name in (_CA_CONTEXT, _EMPTY_CONTEXT)}
+        for folder in contexts.values():
+            folder.mkdir()
+        if ca_files:
+            self._trust(ca_files, contexts[_CA_CONTEXT])
+        if add_workdirs:
+            self._create_workdirs()
+        if not self._additions:
+            return self._path, {}
+        lines = (
+            "\n".join([line, *self._additions.get(number, [])])
+            for number, line in enumerate(self._lines)
+        )
+        copy = scratch / "Dockerfile"
+        copy.write_text("\n".join(lines), "utf-8", "surrogateescape")
+        with suppress(FileNotFoundError):
+            shutil.copy(f"{self._path}.dockerignore", f"{copy}.dockerignore")
+        return copy, contexts
+
+    def _trust(self, ca_files: Mapping[str, bytes], context: Path) -> None:
+        """Each stage starts by taking the user's CA bundle from `context`, which this fills."""
+        instructions = ["ENV " + " ".join(f"{name}={value}" for name, value in CA_ENV.items())]
+        for number, (target, content) in enumerate(ca_files.items()):
+            (context / str(number)).write_bytes(content)
+            instructions.append(f"COPY --from={_CA_CONTEXT} --chmod=644 {number} {target}")
         for last_line, keyword, _ in self._instructions():
             if keyword == "FROM":
                 self._additions[last_line] += instructions
 
-    def create_workdirs(self, empty_context: str) -> None:
+    def _create_workdirs(self) -> None:
         """BuildKit makes a WORKDIR's folder, for the current USER. buildah leaves that to a RUN."""
         owner = ""
         for (last_line, keyword, words), (_, following, _) in pairwise(
@@ -52,18 +86,7 @@ class Dockerfile:
                 owner = f"--chown={words[0]} " if keyword == "USER" and words else ""
             made_anyway = following == "RUN"
             if keyword == "WORKDIR" and not made_anyway:
-                self._additions[last_line].append(f"COPY --from={empty_context} {owner}. ./")
-
-    @property
-    def is_changed(self) -> bool:
-        return bool(self._additions)
-
-    def __bytes__(self) -> bytes:
-        lines = (
-            "\n".join([line, *self._additions.get(number, [])])
-            for number, line in enumerate(self._lines)
-        )
-        return "\n".join(lines).encode(errors="surrogateescape")
+                self._additions[last_line].append(f"COPY --from={_EMPTY_CONTEXT} {owner}. ./")
 
     def _instructions(self) -> Iterator[tuple[int, str, list[str]]]:
         """Each one's last line, keyword and words. A `from` in a heredoc's body is none."""

@@ -5,11 +5,10 @@ import hashlib
 import os
 import random
 import re
-import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,11 +19,10 @@ from seatrial.sandboxes.background import Background
 from seatrial.sandboxes.dockerfile import Dockerfile
 from seatrial.sandboxes.ledger import Entry, Ledger
 from seatrial.sandboxes.locks import locked
-from seatrial.sandboxes.options import CA_ENV, SandboxOptions
+from seatrial.sandboxes.options import SandboxOptions
 from seatrial.sandboxes.prebuilt import key_of, read_prebuilt
 from seatrial.sandboxes.recipes import Recipe, Source
 
-_CA_CONTEXT, _EMPTY_CONTEXT = "seatrial-ca", "seatrial-empty"
 _THROTTLED = re.compile(r"too ?many ?requests|status ?(code)?:? 429", re.I)
 _BACK_OFF_SEC = (2, 4, 8, 16, 32, 64)
 
@@ -143,7 +141,11 @@ class Images(ABC):
         return set(found.values()) - {found[source] for source in but if source in found}
 
     async def get(self, source: Source, seconds: float | None = None) -> Image:
-        return await self._once(source, partial(self._obtain, source), seconds)
+        """Trials that want one image at the same moment share the work, and its failure."""
+        job = self._jobs.get(source)
+        if job is None or (job.done() and not _has_succeeded(job)):
+            job = self._jobs[source] = self._running.start(self._obtain_within(source, seconds))
+        return await asyncio.shield(job)
 
     async def has(self, source: Source) -> bool:
         """Whether `get` would need no pull and no build."""
@@ -158,6 +160,15 @@ class Images(ABC):
         digest = await asyncio.to_thread(recipe.digest)
         trust = hashlib.sha256(repr(self.options.ca_files).encode()).hexdigest()[:8]
         return f"localhost/seatrial-task:{digest}-{trust}"
+
+    async def _obtain_within(self, source: Source, seconds: float | None) -> Image:
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._obtain(source)
+        except TimeoutError:
+            remedy = "--build-timeout-multiplier allows more"
+            name = source if isinstance(source, str) else source.context
+            raise ImageError(f"{name} was not ready in {seconds:g} s; {remedy}") from None
 
     async def _obtain(self, source: Source) -> Image:
         if self._prebuilt is not None:
@@ -178,25 +189,6 @@ class Images(ABC):
         if source == starter_image.NAME:
             return await self._stored(source, f"Assembling {source}", self._assemble_starter)
         return await self._stored(source, f"Pulling {source}", partial(self.pull, source))
-
-    async def _once(
-        self, key: Source, make: Callable[[], Awaitable[Image]], seconds: float | None
-    ) -> Image:
-        """Trials that want one image at the same moment share the work, and its failure."""
-
-        async def make_in_time() -> Image:
-            try:
-                async with asyncio.timeout(seconds):
-                    return await make()
-            except TimeoutError:
-                remedy = "--build-timeout-multiplier allows more"
-                name = key if isinstance(key, str) else key.context
-                raise ImageError(f"{name} was not ready in {seconds:g} s; {remedy}") from None
-
-        job = self._jobs.get(key)
-        if job is None or (job.done() and not _has_succeeded(job)):
-            job = self._jobs[key] = self._running.start(make_in_time())
-        return await asyncio.shield(job)
 
     async def _stored(
         self, name: str, title: str, make: Callable[[], Awaitable[None]], anew: bool = False
@@ -248,32 +240,14 @@ class Images(ABC):
         if starter_image.NAME in (bases := dockerfile.images() - contexts.keys()):
             await self.get(starter_image.NAME)
         flags = (*recipe.flags, *["--no-cache"] * self.options.rebuild)
-        build = Build(
-            tag, recipe.context, recipe.dockerfile, contexts, bases, flags, dict(recipe.secret_env)
-        )
-        with self.ledger.claim.temporary_folder() as folder:
-            scratch = Path(folder)
-            ours = {name: scratch / name for name in (_CA_CONTEXT, _EMPTY_CONTEXT)}
-            for each in ours.values():
-                each.mkdir()
-            if self.options.ca_files:
-                dockerfile.start_each_stage_with(self._trust_bundle(ours[_CA_CONTEXT]))
-            if not self.builder_creates_workdirs:
-                dockerfile.create_workdirs(_EMPTY_CONTEXT)
-            if dockerfile.is_changed:
-                (copy := scratch / "Dockerfile").write_bytes(bytes(dockerfile))
-                with suppress(FileNotFoundError):
-                    shutil.copy(f"{recipe.dockerfile}.dockerignore", f"{copy}.dockerignore")
-                build = replace(build, dockerfile=copy, named_contexts={**contexts, **ours})
-            await self.build(build)
-
-    def _trust_bundle(self, context: Path) -> list[str]:
-        """Fills `context`, and gives the instructions that take the user's CA bundle from it."""
-        instructions = ["ENV " + " ".join(f"{name}={value}" for name, value in CA_ENV.items())]
-        for number, (target, content) in enumerate(self.options.ca_files.items()):
-            (context / str(number)).write_bytes(content)
-            instructions.append(f"COPY --from={context.name} --chmod=644 {number} {target}")
-        return instructions
+        with self.ledger.claim.temporary_folder() as scratch:
+            file, ours = dockerfile.amended(
+                Path(scratch), self.options.ca_files, add_workdirs=not self.builder_creates_workdirs
+            )
+            secrets = dict(recipe.secret_env)
+            await self.build(
+                Build(tag, recipe.context, file, contexts | ours, bases, flags, secrets)
+            )
 
     async def _assemble_starter(self) -> None:
         with self.ledger.claim.temporary_folder() as scratch:

@@ -2,11 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from pathlib import Path
 
-import yaml
-
+from seatrial.sandboxes.compose.rewriting import with_images
 from seatrial.sandboxes.docker.provider import DockerProvider
 from seatrial.sandboxes.prebuilt import PrebuiltImage, key_of
 from seatrial.sandboxes.recipes import Source
@@ -37,7 +36,7 @@ async def publish(
         if environment.compose_file:
             target = output / task.id / phase / environment.compose_file.name
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_text(_rewritten(environment.compose_file, references), "utf-8")
+            target.write_text(with_images(environment.compose_file, references), "utf-8")
 
 
 async def _publish(
@@ -52,34 +51,3 @@ async def _publish(
     if push:
         options.notify(f"Pushing {reference}")
         await images.push(reference)
-
-
-def _rewritten(file: Path, references: Mapping[str, str]) -> str:
-    """From the file as written: the merged model would hold the values of the host's variables."""
-    document = yaml.compose(file.read_bytes()) or _table()
-    services = _child(document, "services")
-    written = {key.value for key, _ in services.value}
-    for name in sorted(references.keys() & {"main", *written}):
-        service = _child(services, name)
-        service.value = [pair for pair in service.value if pair[0].value not in ("build", "image")]
-        service.value.insert(0, (_text("image"), _text(references[name])))
-    return str(yaml.serialize(document))
-
-
-def _child(table: yaml.Node, name: str) -> yaml.Node:
-    """A copy of its own, since the file may have shared it through an anchor."""
-    old = next((value for key, value in table.value if key.value == name), None)
-    child = _table(*(old.value if isinstance(old, yaml.MappingNode) else []))
-    table.value = [
-        (key, child if value is old and key.value == name else value) for key, value in table.value
-    ]
-    table.value += [] if old else [(_text(name), child)]
-    return child
-
-
-def _table(*pairs: tuple[yaml.Node, yaml.Node]) -> yaml.Node:
-    return yaml.MappingNode("tag:yaml.org,2002:map", list(pairs))
-
-
-def _text(value: str) -> yaml.Node:
-    return yaml.ScalarNode("tag:yaml.org,2002:str", value)
