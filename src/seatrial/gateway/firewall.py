@@ -87,10 +87,7 @@ class Refusals(Netlink):
             if len(packet) >= 20:
                 protocol = _PROTOCOLS.get(packet[9], str(packet[9]))
                 port = int.from_bytes(packet[(packet[0] & 15) * 4 :][2:4])
-                source, destination = (
-                    socket.inet_ntoa(packet[12:16]),
-                    socket.inet_ntoa(packet[16:20]),
-                )
+                source, destination = map(socket.inet_ntoa, (packet[12:16], packet[16:20]))
                 yield source, protocol, destination, port if protocol in ("tcp", "udp") else None
 
 

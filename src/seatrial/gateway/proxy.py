@@ -18,6 +18,7 @@ _WEB_PORTS = (80, 443)
 _WEB_WAIT_SEC, _OTHER_WAIT_SEC = 30, 0.25
 _OPENING_LIMIT = 1 << 16
 _TLS_HANDSHAKE = b"\x16"
+_HTTP_SO_FAR = re.compile(rb"[A-Z]*$|[A-Z]+ \S*$|[A-Z]+ \S+ (H|HT|HTT|HTTP|HTTP/(?s:.*))?$")
 
 
 class Proxy:
@@ -34,10 +35,9 @@ class Proxy:
         port, packed = struct.unpack_from(">2xH4s", original)
         address, opening, name = socket.inet_ntoa(packed), bytearray(), None
         if not guest.lists_address(address):
+            seconds = _WEB_WAIT_SEC if port in _WEB_PORTS else _OTHER_WAIT_SEC
             with suppress(TimeoutError):
-                async with asyncio.timeout(
-                    _WEB_WAIT_SEC if port in _WEB_PORTS else _OTHER_WAIT_SEC
-                ):
+                async with asyncio.timeout(seconds):
                     name = await self._read_name(reader, opening)
         target = await self._route(guest, address, port, name)
         allowed = target is not None and not self._is_forbidden(target)
@@ -56,9 +56,8 @@ class Proxy:
         if name is None:
             # Many sites may share an address, so on the web only a name tells which is meant.
             known = guest.listed_name_of(address) is not None
-            return (
-                address if (known and port not in _WEB_PORTS if allowlist else not known) else None
-            )
+            allowed = (known and port not in _WEB_PORTS) if allowlist else not known
+            return address if allowed else None
         if not guest.allows_name(name):
             return None
         if address in guest.addresses[name] or not (allowlist or guest.listed_name_of(address)):
@@ -74,9 +73,7 @@ class Proxy:
             opening += data
             if opening.startswith(_TLS_HANDSHAKE):
                 names = self._greet(bytes(opening))
-            elif re.match(
-                rb"[A-Z]*$|[A-Z]+ \S*$|[A-Z]+ \S+ (H|HT|HTT|HTTP|HTTP/(?s:.*))?$", opening
-            ):
+            elif _HTTP_SO_FAR.match(opening):
                 head, ended, _ = opening.replace(b"\r", b"").partition(b"\n\n")
                 hosts = re.findall(rb"(?im)^host:[ \t]*([^\s:]*)", head)
                 names = [b",".join(hosts).decode("latin-1")] if ended else []

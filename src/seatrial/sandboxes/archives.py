@@ -64,10 +64,9 @@ class Snapshot:
         self._archive, self._tar = archive, tarfile.open(fileobj=archive, mode="r:")  # noqa: SIM115
         self.members: dict[PurePosixPath, tarfile.TarInfo] = {}
         self.omitted: dict[str, str] = {}
-        self.is_link, self._entries = False, 0
+        self.is_link = False
         self._files: dict[str, tarfile.TarInfo] = {}
         for count, member in enumerate(self._tar):
-            self._entries = count + 1
             if count == ENTRY_LIMIT:
                 self.omitted["..."] = f"more than {ENTRY_LIMIT:,} entries"
                 break
@@ -100,7 +99,7 @@ class Snapshot:
 
     def store(self, archive: IO[bytes]) -> None:
         """For a later `Snapshot`. If nothing was left out, the bytes that came will do."""
-        if len(self.members) < self._entries:
+        if self.omitted or len(self.members) < len(self._tar.getmembers()):
             return self.repack(archive, "top")
         self._archive.seek(0)
         return shutil.copyfileobj(self._archive, archive, len(_ZEROS))

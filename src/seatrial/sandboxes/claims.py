@@ -1,13 +1,13 @@
 """Telling what live processes use from what dead ones left, by locks that end with a process."""
 
-import asyncio
-import fcntl
 import secrets
 import tempfile
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
+
+from seatrial.sandboxes.locks import try_lock
 
 
 class Claim:
@@ -23,14 +23,14 @@ class Claim:
     def new(cls, folder: Path) -> "Claim":
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / f"{secrets.token_hex(8)}.new"
-        _try_lock(file := draft.open("ab", buffering=0), fcntl.LOCK_EX)
+        try_lock(file := draft.open("ab", buffering=0))
         return cls(draft.rename(draft.with_suffix(".claim")), file)
 
     @classmethod
     def take_over_dead(cls, folder: Path) -> Iterator["Claim"]:
         for path in folder.glob("*.claim"):
             with suppress(OSError):  # It has just ended, or it is another user's.
-                if _try_lock(file := path.open("r+b", buffering=0), fcntl.LOCK_EX):
+                if try_lock(file := path.open("r+b", buffering=0)):
                     file.truncate(0)
                     yield cls(path, file)
                 else:
@@ -63,23 +63,6 @@ def live_claims(root: Path) -> dict[Path, list[str]]:
     found = {}
     for path in root.glob("*/*.claim"):
         with suppress(FileNotFoundError), path.open("rb") as file:
-            if not _try_lock(file, fcntl.LOCK_SH):
+            if not try_lock(file, shared=True):
                 found[path] = file.read().decode().split()
     return found
-
-
-@asynccontextmanager
-async def gate(path: Path, *, alone: bool) -> AsyncIterator[None]:
-    """Those who take from the cache share it, and one who removes from it is there alone."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a+b") as file:
-        while not _try_lock(file, fcntl.LOCK_EX if alone else fcntl.LOCK_SH):
-            await asyncio.sleep(0.05)
-        yield
-
-
-def _try_lock(file: IO[bytes], kind: int) -> bool:
-    with suppress(BlockingIOError):
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-        return True
-    return False

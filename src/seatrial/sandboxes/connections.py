@@ -58,14 +58,10 @@ async def carry(
 ) -> None:
     address = shlex.quote(f"/dev/tcp/{host}/{port}")
     script = f"exec 3<>{address} || exit; {{ cat >&3; kill $$; }} <&0 &>/dev/null & exec cat <&3"
-    work = Background()
     with closing(writer), closing(await sandbox.spawn(script)) as process:
-        try:
-            directions = [work.start(_inwards(reader, process))]
-            directions.append(work.start(_outwards(process, writer)))
-            await asyncio.wait(directions, return_when="FIRST_COMPLETED")
-        finally:
-            await work.cancel()
+        async with Background() as work:
+            directions = map(work.start, (_inwards(reader, process), _outwards(process, writer)))
+            await asyncio.wait(list(directions), return_when="FIRST_COMPLETED")
 
 
 async def _inwards(reader: asyncio.StreamReader, process: Process) -> None:

@@ -14,8 +14,9 @@ from typing import Literal
 import msgspec
 
 from seatrial.errors import InfraError, UsageError
-from seatrial.sandboxes.claims import Claim, gate, live_claims
+from seatrial.sandboxes.claims import Claim, live_claims
 from seatrial.sandboxes.conda import short_hash
+from seatrial.sandboxes.locks import locked
 
 GIB = 1 << 30
 Kind = Literal["image", "volume", "folder"]
@@ -64,7 +65,8 @@ class Ledger:
         return Claim.new(self.claims)
 
     def gate(self, *, alone: bool = False) -> AbstractAsyncContextManager[None]:
-        return gate(self.root / "locks" / "cache", alone=alone)
+        """Those who take from the cache share it, and one who removes from it is there alone."""
+        return locked(self.root / "locks" / "cache", shared=not alone)
 
     def use(self, kind: Kind, id: str) -> None:
         """Inside the `gate`. It is then safe from removal for as long as this process lives."""

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 from seatrial.errors import TransferError
 from seatrial.sandboxes import archives
@@ -21,7 +21,11 @@ class Unavailable(Exception):
     """The sandbox has no such path, or it is too large. That is not a fault of ours."""
 
 
-async def send(sandbox: Sandbox, write: Callable[[IO[bytes]], None]) -> None:
+class _Recipient(Protocol):
+    async def put_archive(self, archive: IO[bytes]) -> None: ...
+
+
+async def send(sandbox: _Recipient, write: Callable[[IO[bytes]], None]) -> None:
     """Unpack in the sandbox the archive that `write` makes."""
     try:
         with tempfile.TemporaryFile() as archive:
@@ -33,7 +37,7 @@ async def send(sandbox: Sandbox, write: Callable[[IO[bytes]], None]) -> None:
 
 
 async def upload(
-    sandbox: Sandbox, source: Path, target: str, only: Iterable[Path] | None = None
+    sandbox: _Recipient, source: Path, target: str, only: Iterable[Path] | None = None
 ) -> None:
     """Copy a file to `target`, or merge a folder's contents, or `only` those, into it."""
     paths = only if only is not None else source.rglob("*") if source.is_dir() else [source]

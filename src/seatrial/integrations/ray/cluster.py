@@ -49,7 +49,7 @@ class Cluster:
         self._losses: Counter[str] = Counter()
 
     async def __aenter__(self) -> Self:
-        await connect(self._settings.ray or "")
+        await asyncio.to_thread(connect, self._settings.ray or "")
         self._outfit = ray.put(Outfit.gather(self._settings, self._contestant))
         self._first, self._future = live_nodes(), future_nodes()
         try:

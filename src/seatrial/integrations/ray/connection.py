@@ -1,6 +1,5 @@
 """Joining a Ray cluster, and what it has or can grow."""
 
-import asyncio
 import logging
 import socket
 from functools import cache
@@ -12,11 +11,6 @@ from seatrial.errors import UsageError
 from seatrial.integrations.ray.seats import Resources
 
 _JOIN = "Run Seatrial on the head, or join first: ray start --address HOST:PORT --num-cpus 0"
-
-
-async def connect(address: str) -> None:
-    """The connection is the process's, and lasts as long."""
-    await asyncio.to_thread(_connect, address)
 
 
 def live_nodes() -> dict[str, tuple[str, Resources]]:
@@ -33,7 +27,8 @@ def future_nodes() -> list[Resources]:
 
 
 @cache
-def _connect(address: str) -> None:
+def connect(address: str) -> None:
+    """The connection is the process's, and lasts as long."""
     if ray.is_initialized():
         if address not in ("auto", ray.get_runtime_context().gcs_address):
             raise UsageError("--ray: this process has joined a cluster already; `auto` uses that")

@@ -116,9 +116,10 @@ class Node:
             raise UsageError(reason)
 
     def _hear(self, news: News) -> None:
-        for message in news[0]:
+        notices, progress = news
+        for message in notices:
             self._notify(f"{self.address}: {message}")
-        for ticket, (phase, usage) in news[1].items():
+        for ticket, (phase, usage) in progress.items():
             if trial := self._live.get(ticket):
                 if usage != Usage():
                     so_far = StepRun(trial.task.steps[0], 0, trial.folder, usage=usage)

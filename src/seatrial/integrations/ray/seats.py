@@ -1,6 +1,7 @@
 """Room for one try, as a Ray task: Ray places it, counts its resources and scales for it."""
 
 import asyncio
+import math
 import os
 import socket
 from collections.abc import AsyncIterator, Collection, Iterator
@@ -45,7 +46,7 @@ def resources_of(task: Task) -> Resources:
     cpus, memory_mb = size_of(task)
     gpus = max(each.config.gpus for each in task.environments)
     # Above 1, Ray counts only whole CPUs.
-    return {"CPU": cpus if cpus < 1 else -(-cpus // 1), "memory": memory_mb << 20, "GPU": gpus}
+    return {"CPU": cpus if cpus < 1 else math.ceil(cpus), "memory": memory_mb << 20, "GPU": gpus}
 
 
 @asynccontextmanager

@@ -1,6 +1,7 @@
 """A private socket on this machine that leads to the engine on a leased one."""
 
 import asyncio
+import inspect
 import itertools
 import re
 import secrets
@@ -11,7 +12,6 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from pathlib import Path
 from weakref import WeakSet
 
 from seatrial.errors import SandboxError
@@ -80,10 +80,9 @@ class Link:
         await self._work.cancel()
 
     async def _boot(self, images: Sequence[str]) -> int:
-        sources = {
-            key: Path(str(module.__file__)).read_text()
-            for key, module in {"tunnel": tunnel, "line": line}.items()
-        }
+        program = _PROGRAM.format(
+            name=tunnel.__name__, tunnel=inspect.getsource(tunnel), line=inspect.getsource(line)
+        )
         script = _BOOT.format(
             images=shlex.join(images),
             name=self.machine.name,
@@ -91,7 +90,7 @@ class Link:
             socket=line.ENGINE_SOCKET,
             secret=self._secret,
             address=self._fleet.cloud.listens_on,
-            program=shlex.quote(_PROGRAM.format(name=tunnel.__name__, **sources)),
+            program=shlex.quote(program),
         )
         status, output, complaint = await self._fleet.cloud.run(self.machine.id, script)
         if status == 0:
@@ -104,7 +103,7 @@ class Link:
 
     async def _serve(self, listener: socket.socket, port: int) -> None:
         """When it ends, so does every connection, and the trial learns that its sandbox is gone."""
-        connections, work = tunnel.Tunnel(self._line.write), Background()
+        connections = tunnel.Tunnel(self._line.write)
 
         async def accept() -> None:
             for number in itertools.count():
@@ -112,15 +111,14 @@ class Link:
                 connections.open(number, connection)
 
         with listener:
-            work.start(connections.receive(self._line.incoming, socket.socket))
-            work.start(accept())
-            work.start(self._hold_deadlines())
-            try:
-                await self._stay_connected(port)
-            except SandboxError as error:
-                self._fleet.notify(f"Lost the machine {self.machine.name}: {error}")
-            finally:
-                await work.cancel()
+            async with Background() as work:
+                work.start(connections.receive(self._line.incoming, socket.socket))
+                work.start(accept())
+                work.start(self._hold_deadlines())
+                try:
+                    await self._stay_connected(port)
+                except SandboxError as error:
+                    self._fleet.notify(f"Lost the machine {self.machine.name}: {error}")
 
     async def _hold_deadlines(self) -> None:
         """An outage must not be scored as an agent's or a verifier's slowness."""

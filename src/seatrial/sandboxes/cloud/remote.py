@@ -91,4 +91,4 @@ class Remote(DockerProvider):
             source = Path(plain(entry[key])).resolve()
             paths |= {source, *source.rglob("*")} if os.path.exists(source) else set()
             entry[key] = literal(str(copy_root / source.relative_to(root)))
-        await volumes.fill(volume, root, sorted(paths), engine, sandbox.spec.image)
+        await volumes.fill(volume, root, paths, engine, sandbox.spec.image)

@@ -22,7 +22,7 @@ from seatrial.sandboxes.compose.project import Project
 from seatrial.sandboxes.docker import leftovers
 from seatrial.sandboxes.docker.container import DockerContainer
 from seatrial.sandboxes.docker.corrections import Corrections
-from seatrial.sandboxes.docker.engine import Engine
+from seatrial.sandboxes.docker.engine import PROJECT_LABEL, Engine
 from seatrial.sandboxes.docker.networks import GUEST_DNS, GUEST_DROPS, NetworkNeed, Networks
 from seatrial.sandboxes.docker.sandbox import DockerSandbox
 from seatrial.sandboxes.images import Image
@@ -180,4 +180,4 @@ def _take_networks(model: Model, project_name: str) -> dict[str, NetworkNeed]:
 async def _remove(engine: Engine, project_name: str) -> None:
     """`compose down` would stop the services one by one, and wait for each."""
     with suppress(SandboxError):
-        await leftovers.remove(engine, f"com.docker.compose.project={project_name}")
+        await leftovers.remove(engine, f"{PROJECT_LABEL}={project_name}")

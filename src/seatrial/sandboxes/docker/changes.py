@@ -21,7 +21,7 @@ _DELETED = 2
 async def find(container: DockerContainer) -> dict[str, Change]:
     # The engine compares every file of the image, which takes longer than a short trial.
     if container.engine.endpoint.is_local and os.geteuid() == 0:
-        driver = (await container.engine.call("GET", f"{container.path}/json")).get("GraphDriver")
+        driver = (await container.inspect()).get("GraphDriver")
         if driver and driver["Name"] == "overlay2":
             with suppress(OSError, RecursionError):
                 return await asyncio.to_thread(_walk, driver["Data"]["UpperDir"])

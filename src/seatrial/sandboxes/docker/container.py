@@ -4,10 +4,11 @@ import asyncio
 import base64
 import json
 import os
+import secrets
 import struct
 import tarfile
-from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, closing, suppress
 from typing import IO, Any
 
 from seatrial.errors import SandboxError, TransferError
@@ -82,6 +83,9 @@ class DockerContainer:
 
     async def remove(self) -> None:
         await self.engine.remove(self.path)
+
+    async def inspect(self) -> Any:
+        return await self.engine.call("GET", f"{self.path}/json")
 
     async def attach(self) -> AttachedProcess:
         query = dict.fromkeys(("stream", "stdin", "stdout", "stderr"), "1")
@@ -172,3 +176,16 @@ class DockerContainer:
         with tarfile.open(fileobj=archive, mode="w") as tar:
             tar.addfile(link)
         return "ok"
+
+
+@asynccontextmanager
+async def temporary(
+    engine: Engine, role: str, description: Mapping[str, object]
+) -> AsyncIterator[DockerContainer]:
+    """Created for the block, and not yet started."""
+    container = DockerContainer(engine, f"seatrial-{role}-{secrets.token_hex(6)}")
+    try:
+        await container.create(description)
+        yield container
+    finally:
+        await container.remove()

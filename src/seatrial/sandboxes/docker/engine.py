@@ -14,13 +14,14 @@ from seatrial.errors import SandboxError
 from seatrial.sandboxes.background import uninterrupted
 from seatrial.sandboxes.docker.endpoint import Connection, Endpoint
 
+PROJECT_LABEL = "com.docker.compose.project"
 _CHUNK = 1 << 18
 _USERS_SETTINGS = ("BUILDX_BUILDER", "DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY")
 
 
-def of_project(name: str) -> dict[str, str]:
-    """The query that lists what Compose has made for a project."""
-    return {"all": "1", "filters": json.dumps({"label": [f"com.docker.compose.project={name}"]})}
+def labelled(label: str) -> dict[str, str]:
+    """The query that lists all that has this `name=value`."""
+    return {"all": "1", "filters": json.dumps({"label": [label]})}
 
 
 class EngineError(SandboxError):

@@ -74,9 +74,8 @@ class DockerImages(Images):
             await self._transfer("push", reference)
 
     async def is_in_registry(self, reference: str) -> bool:
-        plain = ["--insecure"] if is_loopback(registry_of(reference) or "") else []
         with suppress(ImageError):
-            await self._run("look", "manifest", "inspect", *plain, reference)
+            await self._run("look", "manifest", "inspect", *self._manifest_of(reference))
             return True
         return False
 
@@ -87,6 +86,10 @@ class DockerImages(Images):
     def _remote(self, reference: str) -> list[str]:
         """The arguments that name an image in its registry."""
         return ["--", reference]
+
+    def _manifest_of(self, reference: str) -> list[str]:
+        plain = ["--insecure"] if is_loopback(registry_of(reference) or "") else []
+        return [*plain, reference]
 
     async def _base_contexts(self, build: Build) -> Mapping[str, str]:
         """Where to take base images from, if not from where the Dockerfile says."""

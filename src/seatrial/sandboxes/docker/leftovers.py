@@ -1,7 +1,6 @@
 """Removing all that a process, or a Compose project, has in the engine."""
 
 import asyncio
-import json
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -9,15 +8,15 @@ from pathlib import Path
 from seatrial.errors import SandboxError
 from seatrial.sandboxes.base import ROOT
 from seatrial.sandboxes.claims import Claim
-from seatrial.sandboxes.docker.container import LABEL, DockerContainer
-from seatrial.sandboxes.docker.engine import Engine
+from seatrial.sandboxes.docker.container import LABEL, temporary
+from seatrial.sandboxes.docker.engine import Engine, labelled
 
 IMAGE_NOTE = "image"
 
 
 async def remove(engine: Engine, label: str) -> bool:
     """The containers, networks and volumes with this label. Gives whether there were any."""
-    query = {"all": "1", "filters": json.dumps({"label": [label]})}
+    query = labelled(label)
     containers, networks, volumes = await asyncio.gather(
         *(engine.call("GET", path, query) for path in ("/containers/json", "/networks", "/volumes"))
     )
@@ -45,16 +44,16 @@ async def remove_copies(engine: Engine, folder: Path) -> None:
     """A folder whose `task` part was mounted in containers, with a note of their image."""
     await asyncio.to_thread(shutil.rmtree, folder / "task", ignore_errors=True)
     if (folder / "task").exists():  # It holds files of root's, which only a container can remove.
-        helper = DockerContainer(engine, f"{folder.name}-cleaner")
         mounts = [{"Type": "bind", "Source": str(folder), "Target": "/copy"}]
         with suppress(SandboxError, OSError):
-            job = {"User": ROOT, "Entrypoint": ["rm", "-rf", "/copy/task"]}
-            job["Image"] = (folder / IMAGE_NOTE).read_text()
-            try:
-                await helper.create(job | {"HostConfig": {"NetworkMode": "none", "Mounts": mounts}})
+            job = {
+                "Image": (folder / IMAGE_NOTE).read_text(),
+                "User": ROOT,
+                "Entrypoint": ["rm", "-rf", "/copy/task"],
+                "HostConfig": {"NetworkMode": "none", "Mounts": mounts},
+            }
+            async with temporary(engine, "cleaner", job) as helper:
                 await helper.start()
                 await engine.change(f"{helper.path}/wait")
-            finally:
-                await helper.remove()
     if not (folder / "task").exists():
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)

@@ -4,7 +4,6 @@ import asyncio
 import random
 import re
 import secrets
-import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack, closing, suppress
@@ -15,8 +14,8 @@ from pathlib import Path
 import seatrial
 from seatrial.errors import SandboxError
 from seatrial.keeper.network import ENGINE_RANGE, GATEWAY
-from seatrial.sandboxes import archives
-from seatrial.sandboxes.docker.container import STREAMS, AttachedProcess, DockerContainer
+from seatrial.sandboxes import transfer
+from seatrial.sandboxes.docker.container import STREAMS, AttachedProcess, DockerContainer, temporary
 from seatrial.sandboxes.docker.engine import Engine, EngineError
 from seatrial.sandboxes.docker.sandbox import DockerSandbox
 from seatrial.sandboxes.gateway import BOOT, Gateway, Network
@@ -152,17 +151,18 @@ class Networks:
 
         A container with no network is told of the real one.
         """
-        probe = DockerContainer(self._engine, f"seatrial-probe-{secrets.token_hex(6)}")
-        job = {"Image": image.id, "Entrypoint": ["cat", "/etc/resolv.conf"], **STREAMS}
+        job = {
+            "Image": image.id,
+            "Entrypoint": ["cat", "/etc/resolv.conf"],
+            **STREAMS,
+            "HostConfig": {"NetworkMode": "none"},
+        }
         settings = b""
-        try:
-            await probe.create(job | {"HostConfig": {"NetworkMode": "none"}})
+        async with temporary(self._engine, "probe", job) as probe:
             with closing(await probe.attach()) as process:
                 await probe.start()
                 while piece := await process.read():
                     settings += piece[1]
-        finally:
-            await probe.remove()
         if found := re.search(rb"^nameserver\s+([\d.]+)\s", settings, re.M):
             return found[1].decode()
         raise SandboxError("the engine gives containers no IPv4 name server; set `dns` for it")
@@ -190,12 +190,9 @@ class Networks:
                 },
             }
         )
-        with tempfile.TemporaryFile() as archive:
-            package = Path(seatrial.__file__).parent
-            files = [*package.glob("keeper/*.py"), *package.glob("gateway/*.py")]
-            archives.pack(archive, package, files, "/opt/seatrial")
-            archive.seek(0)
-            await container.put_archive(archive)
+        package = Path(seatrial.__file__).parent
+        files = [*package.glob("keeper/*.py"), *package.glob("gateway/*.py")]
+        await transfer.upload(container, package, "/opt/seatrial", only=files)
         process = await container.attach()
         await container.start()
         return process

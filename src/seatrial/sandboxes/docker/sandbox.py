@@ -62,9 +62,7 @@ class DockerSandbox(Sandbox):
 
     async def is_running(self) -> bool:
         with suppress(SandboxError):
-            state = (await self.container.engine.call("GET", f"{self.container.path}/json"))[
-                "State"
-            ]
+            state = (await self.container.inspect())["State"]
             return bool(state["Running"] or state["OOMKilled"])
         return False
 

@@ -1,13 +1,12 @@
 """Host folders as read-only volumes, which also serve an engine on another machine."""
 
 import asyncio
-import secrets
-import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
-from seatrial.sandboxes import archives
+from seatrial.sandboxes import transfer
 from seatrial.sandboxes.conda import short_hash
-from seatrial.sandboxes.docker.container import DockerContainer
+from seatrial.sandboxes.docker.container import temporary
 from seatrial.sandboxes.docker.engine import Engine
 from seatrial.sandboxes.images import Image
 from seatrial.sandboxes.ledger import Ledger, size_of
@@ -32,19 +31,15 @@ async def volume_of(folder: Path, engine: Engine, image: Image, ledger: Ledger) 
             if not await is_complete():
                 ledger.add("volume", name, [name, mark], await asyncio.to_thread(size_of, folder))
                 await engine.remove(f"/volumes/{mark}")
-                await fill(name, folder, sorted(folder.rglob("*")), engine, image)
+                await fill(name, folder, folder.rglob("*"), engine, image)
                 await engine.change("/volumes/create", {"Name": mark})
     return name
 
 
-async def fill(volume: str, folder: Path, paths: list[Path], engine: Engine, image: Image) -> None:
-    holder = DockerContainer(engine, f"seatrial-filler-{secrets.token_hex(6)}")
+async def fill(
+    volume: str, folder: Path, paths: Iterable[Path], engine: Engine, image: Image
+) -> None:
     host = {"NetworkMode": "none", "Binds": [f"{volume}:/seatrial-volume"]}
-    try:
-        await holder.create({"Image": image.id, "Entrypoint": ["true"], "HostConfig": host})
-        with tempfile.TemporaryFile() as archive:
-            await asyncio.to_thread(archives.pack, archive, folder, paths, "/seatrial-volume")
-            archive.seek(0)
-            await holder.put_archive(archive)
-    finally:
-        await holder.remove()
+    job = {"Image": image.id, "Entrypoint": ["true"], "HostConfig": host}
+    async with temporary(engine, "filler", job) as holder:
+        await transfer.upload(holder, folder, "/seatrial-volume", only=paths)

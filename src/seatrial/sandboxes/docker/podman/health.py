@@ -6,7 +6,7 @@ from typing import Any
 
 from seatrial.errors import SandboxError
 from seatrial.sandboxes.background import Background
-from seatrial.sandboxes.docker.engine import Engine, of_project
+from seatrial.sandboxes.docker.engine import PROJECT_LABEL, Engine, labelled
 from seatrial.sandboxes.docker.podman.engine import LIBPOD
 
 _POLL_SEC = 0.3
@@ -14,17 +14,15 @@ _POLL_SEC = 0.3
 
 async def run_overdue_checks(engine: Engine, project_name: str) -> None:
     """Until it is cancelled."""
-    watchers, watched = Background(), set()
-    try:
+    query, watched = labelled(f"{PROJECT_LABEL}={project_name}"), set()
+    async with Background() as watchers:
         while True:
             await asyncio.sleep(_POLL_SEC)
             with suppress(SandboxError):  # Compose reports what is wrong with the engine.
-                for each in await engine.call("GET", "/containers/json", of_project(project_name)):
+                for each in await engine.call("GET", "/containers/json", query):
                     if each["Id"] not in watched:
                         watched.add(each["Id"])
                         watchers.start(_watch(engine, f"/containers/{each['Id']}"))
-    finally:
-        await watchers.cancel()
 
 
 async def _watch(engine: Engine, path: str) -> None:

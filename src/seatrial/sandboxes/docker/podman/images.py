@@ -56,6 +56,9 @@ class PodmanImages(DockerImages):
         )
         return [*["--tls-verify=false"] * plain, "--", _qualified(reference)]
 
+    def _manifest_of(self, reference: str) -> list[str]:
+        return self._remote(reference)
+
     async def _base_contexts(self, build: Build) -> Mapping[str, str]:
         """They are pulled first, since a build could waive TLS only for all registries at once."""
         names = {base: base for base in build.base_images}
@@ -63,13 +66,6 @@ class PodmanImages(DockerImages):
             with suppress(ImageError):  # The build says so, unless it is of an unused stage.
                 names[base] = (await self.get(base)).name
         return {base: f"docker-image://{_qualified(name)}" for base, name in names.items()}
-
-    async def is_in_registry(self, reference: str) -> bool:
-        try:
-            await self._run("look", "manifest", "inspect", *self._remote(reference))
-        except ImageError:
-            return False
-        return True
 
 
 def _qualified(reference: str) -> str:

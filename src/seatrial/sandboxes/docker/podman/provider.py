@@ -1,13 +1,12 @@
 """The `podman` provider."""
 
 import asyncio
-import secrets
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from seatrial.errors import SandboxError
 from seatrial.sandboxes.background import Background, uninterrupted
-from seatrial.sandboxes.docker.container import DockerContainer
+from seatrial.sandboxes.docker.container import temporary
 from seatrial.sandboxes.docker.corrections import Corrections
 from seatrial.sandboxes.docker.engine import Engine
 from seatrial.sandboxes.docker.podman.engine import LIBPOD, PodmanEngine, find_service
@@ -61,12 +60,9 @@ class PodmanProvider(DockerProvider):
     async def _launch(
         self, project: "Project", name: str, sandbox: DockerSandbox, images: dict[str, Image]
     ) -> None:
-        checks = Background()
-        checks.start(run_overdue_checks(self._engine, name))
-        try:
+        async with Background() as checks:
+            checks.start(run_overdue_checks(self._engine, name))
             await super()._launch(project, name, sandbox, images)
-        finally:
-            await checks.cancel()
 
     async def _corrections(self, image: Image) -> Corrections:
         async with self._probing:
@@ -77,12 +73,9 @@ class PodmanProvider(DockerProvider):
 
     async def _leaked_variables(self, image: Image) -> tuple[str, ...]:
         """The service passes on its own proxy settings, and only a container tells which."""
-        probe = DockerContainer(self._engine, f"seatrial-probe-{secrets.token_hex(6)}")
-        try:
-            await probe.create({"Image": image.id, "Entrypoint": ["true"]})
-            pairs = (await self._engine.call("GET", f"{probe.path}/json"))["Config"]["Env"]
-        finally:
-            await probe.remove()
+        job = {"Image": image.id, "Entrypoint": ["true"]}
+        async with temporary(self._engine, "probe", job) as probe:
+            pairs = (await probe.inspect())["Config"]["Env"]
         names = (pair.partition("=")[0] for pair in pairs)
         return tuple(name for name in names if name.lower().endswith("_proxy"))
 
