@@ -3,6 +3,7 @@ import hashlib
 import random
 import threading
 from contextlib import asynccontextmanager, suppress
+from unittest.mock import AsyncMock
 
 import pytest
 from stand_in_clouds import CREATE
@@ -15,6 +16,7 @@ from seatrial.sandboxes import Providers, SandboxOptions, start_sandbox
 from seatrial.sandboxes.cloud.line import Line
 from seatrial.sandboxes.cloud.options import Budget
 from seatrial.sandboxes.cloud.sizing import budget_for
+from seatrial.sandboxes.docker.endpoint import Endpoint
 from seatrial.tasks import load_tasks
 
 SIZED = "cpus = 1\nmemory_mb = 512"
@@ -126,6 +128,13 @@ async def test_a_refusal_for_good_is_not_waited_out(cloud, clouds, tmp_path):
         async with sandbox_on(cloud, tmp_path):
             pass
     assert not clouds.machines
+
+
+async def test_an_account_has_no_images_and_asks_no_engine(clouds, monkeypatch):
+    monkeypatch.setattr(Endpoint, "connect", connect := AsyncMock(side_effect=OSError))
+    async with Providers("daytona", SandboxOptions()) as providers:
+        assert not await (await providers.open("daytona")).images.has(BASE)
+    connect.assert_not_called()
 
 
 SIDECARS = {

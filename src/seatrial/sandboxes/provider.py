@@ -154,8 +154,9 @@ class Provider(ABC):
             if self._claims and not ((task := asyncio.current_task()) and task.cancelling()):
                 await self.images.ledger.trim()
 
-    @abstractmethod
-    async def _written(self, sandbox: Sandbox) -> int: ...
+    async def _written(self, sandbox: Sandbox) -> int:
+        """It is asked only if there is a `storage`."""
+        return 0
 
     async def _sweep(self, claim: Claim) -> bool:
         """Remove all that it marks, and give whether that worked."""

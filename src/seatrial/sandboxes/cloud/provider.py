@@ -11,24 +11,24 @@ from importlib import import_module
 from pathlib import Path
 
 from seatrial.errors import SandboxError, UsageError, how_to_install
-from seatrial.sandboxes.base import Capacity
+from seatrial.sandboxes.base import Capacity, Sandbox, SandboxSpec
 from seatrial.sandboxes.claims import Claim
 from seatrial.sandboxes.cloud import sizing
 from seatrial.sandboxes.cloud.api import Cloud, Order
 from seatrial.sandboxes.cloud.fleet import Fleet
+from seatrial.sandboxes.cloud.images import NoImages
 from seatrial.sandboxes.cloud.link import Link
 from seatrial.sandboxes.cloud.options import Budget, CloudOptions
 from seatrial.sandboxes.cloud.remote import Remote
 from seatrial.sandboxes.compose import privileges
+from seatrial.sandboxes.compose.projects import Projects
 from seatrial.sandboxes.conda import short_hash
-from seatrial.sandboxes.docker.endpoint import Endpoint
-from seatrial.sandboxes.docker.engine import Engine
-from seatrial.sandboxes.docker.images import DockerImages
-from seatrial.sandboxes.docker.provider import DockerProvider
+from seatrial.sandboxes.docker.images import candidates
 from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.images import Image
 from seatrial.sandboxes.options import SandboxOptions
 from seatrial.sandboxes.provider import OWNER, Provider
+from seatrial.sandboxes.recipes import Source
 from seatrial.tasks import Environment, Task
 
 _HELPER_IMAGE = "python:3.12-slim"
@@ -37,18 +37,18 @@ _OPENING_PATIENCE_SEC = 30
 _GPUS = tuple(Gpu(str(number), "") for number in range(1024))
 
 
-class CloudProvider(DockerProvider):
-    """It judges tasks as `docker` does. A `Remote` runs them."""
+class CloudProvider(Provider):
+    """It judges tasks and leases machines. A `Remote` makes the sandbox on each."""
 
     default_concurrency = 16
     is_billed = True
     capacity = Capacity(float("inf"), 1 << 40, _GPUS)
-    _holds_limits = _can_mount = True
 
     def __init__(self, name: str, options: SandboxOptions) -> None:
         super().__init__(options)
         self.name, self._settings = name, options.cloud or CloudOptions(Budget(), Budget())
-        self._projects = {}
+        self._projects = Projects(self, can_mount=True)
+        self._account = AsyncExitStack()  # It outlasts the last sweep.
         # By identity, since a verifier's environment may equal the agent's.
         self._orders: dict[int, tuple[Environment, Order]] = {}
         self._held: dict[tuple[int, int], Remote] = {}
@@ -63,12 +63,9 @@ class CloudProvider(DockerProvider):
         except ImportError as error:
             raise SandboxError(f"{error}; {how_to_install(self.name)}") from None
         cloud: Cloud = getattr(module, self.name.title())()
-        self._account = AsyncExitStack()  # It outlasts the last sweep.
         self._account.push_async_callback(cloud.close)
-        account = Engine(Endpoint(short_hash(key)))
-        account.product = self.name
-        # Images live and end with the machines. This only has the account's claims.
-        self.images = DockerImages(self.options, account, engine_has_mirror=False)
+        # Another name would orphan the machines of jobs that were killed under this one.
+        self.images = NoImages(self.options, f"{self.name}-{short_hash(short_hash(key))}")
         self.images.python = self._settings.helper_image or _HELPER_IMAGE
         self._fleet = Fleet(cloud, self.images.ledger.claim, self.options.notify)
         try:
@@ -78,11 +75,11 @@ class CloudProvider(DockerProvider):
             raise SandboxError(f"cannot use the account of {variable}: {error}") from error
 
     async def close(self) -> None:
-        async with getattr(self, "_account", AsyncExitStack()):
+        async with self._account:
             await super().close()
 
     async def obstacles(self, task: Task) -> list[str]:
-        if found := await super().obstacles(task):
+        if found := await self._projects.obstacles(task):
             return found
         if not shutil.which("docker"):
             return ["install the `docker` command and its buildx plugin; no engine is needed"]
@@ -96,6 +93,15 @@ class CloudProvider(DockerProvider):
             seconds = sizing.lifetime_of(task, environment, self._settings)
             self._orders[id(environment)] = environment, replace(order, lifetime_sec=seconds)
         return []
+
+    async def facts(self) -> dict[str, str]:
+        return {}
+
+    async def sources(self, environment: Environment) -> dict[str, Source]:
+        return await self._projects.sources(environment) or await super().sources(environment)
+
+    async def create(self, spec: SandboxSpec, environment: Environment) -> Sandbox:
+        raise NotImplementedError("ask the provider that `place_for` gives")
 
     async def prepare(self, environment: Environment) -> Image:
         """Only a machine can get images. This says what kind of machine that will be."""
@@ -128,15 +134,15 @@ class CloudProvider(DockerProvider):
         machine = await held.enter_async_context(self._fleet.lease(order, owner))
         scratch = Path(held.enter_context(self.images.ledger.claim.temporary_folder()))
         link, python = Link(self._fleet, machine), self.images.python
-        await held.enter_async_context(link.open(self.images.candidates(python)))
-        remote = Remote(self, link, scratch)
+        await held.enter_async_context(link.open(candidates(python, self.options.registry_mirror)))
+        remote = Remote(self, self._projects, link, scratch)
         held.push_async_callback(remote.close)
         held.push_async_callback(link.close)  # First: nothing there is worth tidying at a price.
         await remote.open()
         return remote
 
     async def _order(self, environment: Environment, given: Budget) -> Order:
-        project, cloud = await self._project(environment), self._fleet.cloud
+        project, cloud = await self._projects.get(environment), self._fleet.cloud
         for path in privileges.mounted_paths(project.model) if project else ():
             if project and not path.resolve().is_relative_to(project.task_folder):
                 raise UsageError(f"it mounts {path}, and only the task's folder goes to the cloud")
@@ -167,4 +173,4 @@ class CloudProvider(DockerProvider):
             self.options.notify(f"warning: {message}")
 
     async def _sweep(self, claim: Claim) -> bool:
-        return await self._fleet.sweep(claim) and await Provider._sweep(self, claim)
+        return await self._fleet.sweep(claim) and await super()._sweep(claim)

@@ -11,6 +11,7 @@ from seatrial.sandboxes.cloud.link import Link
 from seatrial.sandboxes.compose import privileges
 from seatrial.sandboxes.compose.program import literal, plain
 from seatrial.sandboxes.compose.project import Project
+from seatrial.sandboxes.compose.projects import Projects
 from seatrial.sandboxes.docker import volumes
 from seatrial.sandboxes.docker.container import LABEL
 from seatrial.sandboxes.docker.endpoint import Endpoint
@@ -21,6 +22,7 @@ from seatrial.sandboxes.docker.sandbox import DockerSandbox
 from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.images import Image
 from seatrial.sandboxes.ledger import Ledger
+from seatrial.sandboxes.provider import Provider
 from seatrial.tasks import Environment
 
 
@@ -31,15 +33,15 @@ class _Forwarded(Endpoint):
 class Remote(DockerProvider):
     _remedy = "The cloud may have stopped it"
 
-    def __init__(self, cloud: DockerProvider, link: Link, scratch: Path) -> None:
+    def __init__(self, cloud: Provider, projects: Projects, link: Link, scratch: Path) -> None:
         """What is noted of its images and volumes goes to `scratch`, since they end with it."""
         super().__init__(cloud.options)
         self.name, self._cloud, self._machine = cloud.name, cloud, link.machine.name
-        self._link, self._scratch = link, scratch
+        self._link, self._scratch, self._clouds_projects = link, scratch, projects
 
     async def open(self) -> None:
         await super().open()
-        self._projects, self._engine.labels = self._cloud._projects, {LABEL: self._machine}
+        self._projects, self._engine.labels = self._clouds_projects, {LABEL: self._machine}
         self._closers.callback(self.images.ledger.claim.close, is_settled=True)
 
     async def create(self, spec: SandboxSpec, environment: Environment) -> Sandbox:

@@ -28,7 +28,7 @@ class DockerImages(Images):
         self._mirror = None if engine_has_mirror else options.registry_mirror
 
     async def find(self, name: str) -> Image | None:
-        for candidate in filter(None, (name, self._mirrored(name))):
+        for candidate in filter(None, (name, _mirrored(name, self._mirror))):
             if found := await self._engine.inspect(f"/images/{quote(candidate)}/json"):
                 config = found.get("Config") or {}
                 return Image(candidate, found["Id"], config, architecture=found["Architecture"])
@@ -36,16 +36,12 @@ class DockerImages(Images):
 
     async def pull(self, reference: str) -> None:
         failures = []
-        for candidate in self.candidates(reference):
+        for candidate in candidates(reference, self._mirror):
             try:
                 return await self._transfer("pull", candidate)
             except ImageError as error:
                 failures.append(str(error))
         raise ImageError("\n".join(failures))
-
-    def candidates(self, reference: str) -> list[str]:
-        """As with any mirror, the origin is tried next."""
-        return [*filter(None, [self._mirrored(reference)]), reference]
 
     async def build(self, build: Build) -> None:
         await self._build_as(f"build {build.context}", build)
@@ -95,16 +91,11 @@ class DockerImages(Images):
         """Where to take base images from, if not from where the Dockerfile says."""
         contexts = {}
         for base in build.base_images:
-            mirrored = self._mirrored(base)
+            mirrored = _mirrored(base, self._mirror)
             if mirrored and not await self._engine.inspect(f"/images/{quote(base)}/json"):
                 name = hub_path(base).removeprefix("library/").removesuffix(":latest")
                 contexts[name] = f"docker-image://{mirrored}"
         return contexts
-
-    def _mirrored(self, reference: str) -> str | None:
-        if self._mirror is None or registry_of(reference):
-            return None
-        return f"{self._mirror.rpartition('://')[2].rstrip('/')}/{hub_path(reference)}"
 
     async def _build_as(self, purpose: str, build: Build) -> None:
         contexts = {**build.named_contexts, **await self._base_contexts(build)}
@@ -123,6 +114,17 @@ class DockerImages(Images):
         if (done := await run_program([*self._program, *arguments], env=env)).status:
             steps = done.output[-3000:].decode(errors="replace")  # Podman's builder writes there.
             raise ImageError(f"cannot {purpose}:\n{steps}{done.complaint}")
+
+
+def candidates(reference: str, mirror: str | None) -> list[str]:
+    """As with any mirror, the origin is tried next."""
+    return [*filter(None, [_mirrored(reference, mirror)]), reference]
+
+
+def _mirrored(reference: str, mirror: str | None) -> str | None:
+    if mirror is None or registry_of(reference):
+        return None
+    return f"{mirror.rpartition('://')[2].rstrip('/')}/{hub_path(reference)}"
 
 
 def hub_path(reference: str) -> str:

@@ -8,16 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from seatrial.errors import SandboxError, UsageError
+from seatrial.errors import SandboxError
 from seatrial.sandboxes.background import Background
-from seatrial.sandboxes.base import (
-    IDLE,
-    PROCESS_LIMIT,
-    Capacity,
-    Sandbox,
-    SandboxSpec,
-)
+from seatrial.sandboxes.base import IDLE, PROCESS_LIMIT, Capacity, Sandbox, SandboxSpec
 from seatrial.sandboxes.claims import Claim
+from seatrial.sandboxes.compose.projects import Projects
 from seatrial.sandboxes.docker import leftovers
 from seatrial.sandboxes.docker.container import LABEL, DockerContainer
 from seatrial.sandboxes.docker.corrections import Corrections
@@ -50,15 +45,14 @@ class DockerProvider(Provider):
 
     async def open(self) -> None:
         self._engine = self._find_engine()
-        self._projects: dict[Environment, Project] = {}
+        is_local = self._engine.endpoint.is_local
+        self._projects = Projects(self, can_mount=is_local)
         try:
             async with asyncio.timeout(_ANSWER_TIMEOUT_SEC):
                 self._info = await self._engine.call("GET", "/info")
         except (SandboxError, TimeoutError) as error:
             raise SandboxError(f"{str(error) or self._engine.silence}. {self._remedy}") from error
-        has_toolkit = self._engine.endpoint.is_local and shutil.which(
-            "nvidia-container-runtime-hook"
-        )
+        has_toolkit = is_local and shutil.which("nvidia-container-runtime-hook")
         gpus = await asyncio.to_thread(find_gpus) if has_toolkit else ()
         self.capacity = Capacity(self._info["NCPU"], self._info["MemTotal"] >> 20, gpus)
         self.architecture = architecture_of(self._info["Architecture"])
@@ -68,26 +62,17 @@ class DockerProvider(Provider):
         self._closers.push_async_callback(self._networks.close)
         await self._networks.open()
         self._engine.labels = {LABEL: self.images.ledger.claim.id}
-        if self._engine.endpoint.is_local and self._info["Name"] == os.uname().nodename:
+        if is_local and self._info["Name"] == os.uname().nodename:
             self.storage = Path(self._info["DockerRootDir"])
         self._follow_pulse()
 
     async def obstacles(self, task: Task) -> list[str]:
-        found, services = [], {"main"}
+        found = []
         if has_limits(task) and not self._holds_limits:
             found.append(f"this engine cannot limit CPU and memory; see `{self.name} info`")
         for environment in task.environments:
             found += self._gpu_obstacles(environment)
-            try:
-                if project := await self._project(environment):
-                    found += project.obstacles
-                    services |= (
-                        project.services.keys() if environment is task.environment else set()
-                    )
-            except UsageError as error:
-                return [*found, str(error)]
-        unknown = sorted(task.sidecars_named - services)
-        return found + [f"the task collects from {name!r}, which is no service" for name in unknown]
+        return found + await self._projects.obstacles(task)
 
     async def facts(self) -> dict[str, str]:
         limits = f"cgroup v{self._info.get('CgroupVersion')}" if self._holds_limits else "none"
@@ -98,20 +83,17 @@ class DockerProvider(Provider):
         }
 
     async def sources(self, environment: Environment) -> dict[str, Source]:
-        project = await self._project(environment)
-        if project and project.obstacles:  # A build, too, can reach into the host.
-            raise UsageError("\n".join(project.obstacles))
-        return project.sources if project else await super().sources(environment)
+        return await self._projects.sources(environment) or await super().sources(environment)
 
     async def prepare(self, environment: Environment) -> Image:
         if network_kind(environment.policies) == "filtered":
             await self.images.get(self.images.python)  # For the gateway.
-        image, project = await super().prepare(environment), await self._project(environment)
+        image, project = await super().prepare(environment), await self._projects.get(environment)
         return replace(image, config={**image.config, **project.main_config}) if project else image
 
     async def create(self, spec: SandboxSpec, environment: Environment) -> Sandbox:
         name = f"seatrial-{secrets.token_hex(6)}"
-        project = await self._project(environment)
+        project = await self._projects.get(environment)
         container = DockerContainer(self._engine, f"{name}-main-1" if project else name)
         sandbox = DockerSandbox(spec, container, self.images)
         self._owners[sandbox] = OWNER.get()
@@ -153,10 +135,6 @@ class DockerProvider(Provider):
         following.start(self.pulse.follow())
         self._closers.push_async_callback(following.cancel)
 
-    @property
-    def _can_mount(self) -> bool:
-        return self._engine.endpoint.is_local
-
     async def _corrections(self, image: Image) -> Corrections:
         return Corrections()
 
@@ -178,32 +156,25 @@ class DockerProvider(Provider):
         waiver = """; --env-params '{"resources": {"ignore_gpu_type": true}}' accepts any model"""
         return [f"{need}, and this machine has {self._gpu_models}{waiver * only_the_model}"]
 
-    async def _project(self, environment: Environment) -> "Project | None":
-        if self.uses_compose(environment) and environment not in self._projects:
-            from seatrial.sandboxes.compose.project import load_project
-
-            project = await load_project(environment, self.options, self._can_mount)
-            self._projects[environment] = project
-        return self._projects.get(environment)
-
     async def _launch(
         self, project: "Project", name: str, sandbox: DockerSandbox, images: dict[str, Image]
     ) -> None:
         from seatrial.sandboxes.compose.launch import launch
 
         corrections = await self._corrections(sandbox.spec.image)
-        shared, scratch = (self._networks, self.capacity), self.images.ledger.claim.scratch
-        await launch(project, name, sandbox, images, *shared, corrections, scratch)
+        scratch = self.images.ledger.claim.scratch
+        await launch(
+            project, name, sandbox, images, self._networks, self.capacity, corrections, scratch
+        )
 
     async def _start_alone(self, sandbox: DockerSandbox) -> None:
         spec, container = sandbox.spec, sandbox.container
-        network: dict[str, object] = {"NetworkMode": SHARED if spec.network == "open" else "none"}
-        drops = GUEST_DROPS if spec.network == "filtered" else []
-        if spec.network == "filtered":
+        is_open, is_filtered = spec.network == "open", spec.network == "filtered"
+        network: dict[str, object] = {"NetworkMode": SHARED if is_open else "none"}
+        drops = GUEST_DROPS if is_filtered else []
+        if is_filtered:
             network["Dns"] = GUEST_DNS
-        if spec.network == "filtered" or (
-            spec.network == "open" and not self._networks.has_shared_bridge
-        ):
+        if is_filtered or (is_open and not self._networks.has_shared_bridge):
             await self._networks.create(sandbox, {container.name: NetworkNeed()})
             network["NetworkMode"] = container.name
         corrections = await self._corrections(spec.image)
