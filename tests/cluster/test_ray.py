@@ -26,6 +26,7 @@ from support import (
 )
 
 from seatrial.integrations.ray.parcels import PARCEL_BYTES, pack, unpack
+from seatrial.sandboxes.claims import Claim
 
 KEY, VARIABLE, ALLOWED = "the-models-key-4321", "sandbox-secret-8765", "allowed-secret-2109"
 LARGE = os.urandom(PARCEL_BYTES + 1000)
@@ -258,6 +259,16 @@ def test_parcels_carry_a_folder_as_it_is(tmp_path):
         unpack(parcel, tmp_path)
     assert listing(tmp_path / "b") == listing(source)
     assert os.readlink(tmp_path / "b/link") == "/nowhere"
+
+
+def test_clean_removes_the_files_of_a_killed_worker_and_of_no_other(tmp_path):
+    claims = write_files(tmp_path / "claims/ray", {"dead.claim": "", "dead.files/tasks/a": ""})
+    (live := Claim.new(claims)).scratch.mkdir()
+    try:
+        done = seatrial("clean", env=os.environ | {"SEATRIAL_CACHE_DIR": str(tmp_path)})
+        assert set(claims.iterdir()) == {live.path, live.scratch}, done.stderr
+    finally:
+        live.discard()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Telling what live processes use from what dead ones left, by locks that end with a process."""
 
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -50,6 +51,11 @@ class Claim:
     def temporary_folder(self) -> tempfile.TemporaryDirectory[str]:
         self.scratch.mkdir(mode=0o700, exist_ok=True)
         return tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True)
+
+    def discard(self) -> None:
+        """For one that marks nothing but its `scratch`."""
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.close(is_settled=True)
 
     def close(self, *, is_settled: bool) -> None:
         """Unless all that it marks is gone, it stays for a later process to take over."""

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from seatrial.errors import SandboxError
 from seatrial.sandboxes import starter_image
-from seatrial.sandboxes.claims import live_claims
-from seatrial.sandboxes.cloud.options import CLOUD_NAMES
+from seatrial.sandboxes.claims import Claim, live_claims
 from seatrial.sandboxes.ledger import Entry, Ledger, remove_folder, size_of
 from seatrial.sandboxes.options import SandboxOptions
-from seatrial.sandboxes.providers import PROVIDER_NAMES, Providers
+from seatrial.sandboxes.providers import ENV_NAMES, Providers
 
 
 @dataclass
@@ -29,22 +28,21 @@ class Cleaner:
         shared = Ledger(root, "folders", None)
         freed = await self._evict(shared, shared.folders())
         freed += await self._remove_unless_busy(shared, "downloads", "conda", "compose")
-        known = (path.name for path in (*root.glob("ledger/*"), *root.glob("claims/*")))
-        # Not a cloud's: its images went with its machines.
-        stores = {store for store in known if _provider_of(store) in PROVIDER_NAMES}
+        stores = sorted(path.name for path in root.glob("ledger/*"))
         dead = set(root.glob("claims/*/*.claim")) - live_claims(root / "claims").keys()
         littered = {_provider_of(claim.parent.name) for claim in dead}
         if self.dry_run:
-            for ledger in (Ledger(root, store, None) for store in sorted(stores)):
+            for ledger in (Ledger(root, store, None) for store in stores):
                 freed += await self._evict(ledger, ledger.stored())
             for name in sorted(littered):
                 self.show(f"what a killed job left on {name}", None)
         else:
-            names = {_provider_of(store) for store in stores} - {"native"}
-            names |= littered & set(CLOUD_NAMES)
+            for claim in Claim.take_over_dead(root / "claims" / "ray"):
+                claim.discard()
+            names = {*map(_provider_of, stores), *littered} - {"native"}
             if (root / "tools").exists() and (root / f"native-{os.geteuid()}").exists():
                 names.add("native")
-            for name in sorted(names):
+            for name in sorted(names.intersection(ENV_NAMES)):
                 freed += await self._clean_provider(name)
         return freed + await self._remove_unless_busy(shared, *["tools"] * self.everything)
 
@@ -53,8 +51,6 @@ class Cleaner:
         try:
             async with Providers(name, self.options) as providers:
                 images = (await providers.open(name)).images
-                if name in CLOUD_NAMES:
-                    return 0
                 before = await images.stored_bytes()
                 await images.adopt_strays()
                 entries = images.ledger.stored()

@@ -56,8 +56,7 @@ class Worker:
             return None
         claims = default_cache_dir() / "claims" / "ray"
         for each in [claim := Claim.new(claims), *Claim.take_over_dead(claims)]:
-            self._closers.callback(each.close, is_settled=True)
-            self._closers.callback(shutil.rmtree, each.scratch, ignore_errors=True)
+            self._closers.callback(each.discard)
         self._home = claim.scratch
         self._home.mkdir(mode=0o700)
         try:
