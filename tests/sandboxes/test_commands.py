@@ -192,6 +192,13 @@ async def test_a_sandbox_that_the_engine_has_lost_is_our_fault(docker, start):
     assert raised.type is SandboxError
 
 
+@pytest.mark.parametrize("user", [None, 1234])
+async def test_the_shell_that_starts_early_is_used_or_closed(docker, start, user):
+    sandbox = await start(docker)
+    only_one = "until (($(pgrep -cxf 'bash -p') == 1)); do sleep .05; done; :"
+    assert (await sandbox.exec(only_one, user=user, timeout=60)).exit_code == 0
+
+
 async def test_a_removed_workdir_can_be_made_again(sandbox):
     await sandbox.exec("rm -r /app")
     assert (await sandbox.exec("mkdir /app")).stderr == "[cannot enter /app, so this runs in /]\n"

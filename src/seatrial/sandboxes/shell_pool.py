@@ -19,6 +19,7 @@ class ShellPool:
         self._open_shell = open_shell
         self._idle: defaultdict[str, list[Shell]] = defaultdict(list)
         self._open: list[Process] = []
+        self._expected: str | None = None
         self.readers = Background()
         """They are cancelled when it closes."""
 
@@ -26,11 +27,21 @@ class ShellPool:
         """A shell that the provider has started in its own way."""
         self._idle[user].append(Shell(self._keep(process)))
 
+    async def expect(self, user: str) -> None:
+        """Start a shell ahead of the first command, which is likely to be this user's."""
+        with suppress(SandboxError):  # That command reports it.
+            self.add(user, await self._open_shell(user))
+            self._expected = user
+
     async def open(self, user: str) -> Process:
         """A new one, which closes with the rest."""
         return self._keep(await self._open_shell(user))
 
     async def run(self, command: Command, user: str) -> None:
+        expected, self._expected = self._expected, None
+        if expected and expected != user:  # The audit could take it for a process of the agent's.
+            for shell in self._idle.pop(expected, []):
+                shell.process.close()
         # The agent may have killed an idle shell, or be killing new ones as they come.
         for _ in range(len(self._idle[user]) + 3):
             try:

@@ -106,6 +106,7 @@ class DockerProvider(Provider):
                 await self._launch(project, name, sandbox, await self.service_images(environment))
             else:
                 await self._start_alone(sandbox)
+            await sandbox.expect_command()
         except BaseException as error:
             self.discard(sandbox)
             if isinstance(error, SandboxError):

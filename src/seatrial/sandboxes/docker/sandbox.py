@@ -30,6 +30,10 @@ class DockerSandbox(Sandbox):
         _, line = await self.container.spawn(SHELL_ARGV, User=user, WorkingDir="/")
         return AttachedProcess(line)
 
+    async def expect_command(self) -> None:
+        """The engine then starts a shell while the sandbox gets its files."""
+        await self._shells.expect(self._account(None))
+
     async def open_terminal(self, argv: Sequence[str], user: str | int | None) -> Terminal:
         details = {"User": self._account(user), "WorkingDir": self.spec.workdir, "Tty": True}
         return DockerTerminal(self.container.engine, *await self.container.spawn(argv, **details))
