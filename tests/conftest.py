@@ -2,6 +2,7 @@ import itertools
 import os
 import signal
 from contextlib import AsyncExitStack
+from urllib.request import build_opener, install_opener
 
 import platformdirs
 import pytest
@@ -21,6 +22,7 @@ for variable in ("DAYTONA_V2_API_URL", "DAYTONA_V0_API_URL", "PRIME_API_BASE_URL
     os.environ[variable] = "http://127.0.0.1:1"  # Nor a real cloud.
 for variable in ("SEATRIAL_REGISTRY_MIRROR", "SEATRIAL_CA_BUNDLE"):
     os.environ.pop(variable, None)
+install_opener(build_opener())  # Or `urlopen` would keep the proxies of the first test to call it.
 # A shell's background job ignores Ctrl-C, and so would the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
