@@ -140,6 +140,12 @@ async def test_the_cpu_limit_is_set_and_throttles(provider, start):
     assert (quota, period) == (10_000, 100_000) and throttled > 0
 
 
+async def test_only_loopback_has_ipv6(provider, start):
+    sandbox = await start(provider)
+    devices = await sandbox.exec("ls /sys/class/net; awk '{ print \"v6:\" $6 }' /proc/net/if_inet6")
+    assert "eth0" in devices.stdout and "v6:eth0" not in devices.stdout
+
+
 async def test_a_task_may_ask_for_more_than_the_machine_has(provider, start):
     sandbox = await start(provider, environment="cpus = 512\nmemory_mb = 4000000")
     assert (await sandbox.exec("echo up")).stdout == "up\n"

@@ -1,4 +1,4 @@
-"""The mounts that runc cannot make for us, as the agent and the verifier share them."""
+"""What a sandbox's mounts need that runc cannot do for us."""
 
 import errno
 import os
@@ -6,6 +6,16 @@ import stat
 from contextlib import suppress
 
 from seatrial.keeper import linux
+
+_IDLE = "blkio freezer hugetlb misc net_cls,net_prio perf_event rdma systemd unified".split()
+_IDLE_CGROUPS = list(filter(os.path.ismount, (f"/sys/fs/cgroup/{name}" for name in _IDLE)))
+
+
+def hide_idle_cgroups() -> None:
+    """On cgroup v1, runc joins and mounts every hierarchy that it sees. These hold no limit."""
+    with suppress(OSError):  # Only root may.
+        for hierarchy in _IDLE_CGROUPS:
+            linux.unmount(hierarchy)
 
 
 def mount_devices(rootless: bool) -> None:

@@ -5,6 +5,7 @@ The rules live in the router, so a guest cannot get around them, even with raw s
 
 import socket
 import struct
+from contextlib import suppress
 
 from seatrial.keeper import linux
 from seatrial.keeper.netlink import CREATE, REPLACE, Netlink, attribute, message
@@ -35,6 +36,8 @@ def isolate() -> "Routing":
     linux.unshare(linux.NEW_NET)
     routing = Routing()
     routing.raise_link(1)
+    with suppress(FileNotFoundError):  # As on Docker, only loopback has IPv6, if the kernel does.
+        linux.write_text("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1")
     return routing
 
 

@@ -34,6 +34,7 @@ class Sandbox:
         socket.sethostname(request["hostname"])
         network.become_guest(router, request["slot"])
         self._enclosure = Enclosure()
+        mounts.hide_idle_cgroups()
         self._init = linux.pidfd_open(self._enclosure.init)
         self._agent_init = -1
         self._usual_slack = linux.swap_timer_slack(_RUNC_SLACK_NS)
@@ -85,7 +86,7 @@ class Sandbox:
             self._agent_init = linux.pidfd_open(pid)
             # `runc exec` runs outside both namespaces, so it needs the number that holds there.
             state["init_process_pid"] = pid
-            linux.write_text(f"{self._folder}/{name}/state.json", json.dumps(state))
+            files.replace(f"{self._folder}/{name}/state.json", json.dumps(state))
             self.align_process_numbers()
         return True
 
