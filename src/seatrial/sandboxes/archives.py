@@ -60,6 +60,7 @@ class Snapshot:
     """
 
     def __init__(self, archive: IO[bytes], exclude: Sequence[str] = ()) -> None:
+        self.size = archive.seek(0, os.SEEK_END)
         archive.seek(0)
         self._archive, self._tar = archive, tarfile.open(fileobj=archive, mode="r:")  # noqa: SIM115
         self.members: dict[PurePosixPath, tarfile.TarInfo] = {}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from seatrial.errors import HealthcheckError, SandboxError
-from seatrial.sandboxes import archives, transfer
+from seatrial.sandboxes import transfer
 from seatrial.sandboxes.base import KEEP_ALIVE, OWN_COMMAND, Sandbox, SandboxSpec
 from seatrial.sandboxes.gpus import Gpu
 from seatrial.sandboxes.options import CA_ENV
@@ -107,7 +107,7 @@ def _control(
 async def _furnish(sandbox: Sandbox, environment: Environment, files: Mapping[str, bytes]) -> None:
     logs = [(folder, None) for folder in (AGENT_LOGS, VERIFIER_LOGS, ARTIFACT_LOGS)]
     entries = [*logs, *files.items()]
-    await transfer.send(sandbox, lambda archive: archives.pack_contents(archive, entries))
+    await transfer.put(sandbox, entries)
     image, workdir = sandbox.spec.image, sandbox.spec.workdir
     if image.entrypoint or sandbox.own_command:
         await _run_entrypoint(sandbox)

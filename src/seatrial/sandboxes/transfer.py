@@ -1,13 +1,15 @@
 """Moving files in and out of any sandbox."""
 
 import asyncio
+import os
 import posixpath
 import tarfile
 import tempfile
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, Protocol, TypeVar
 
 from seatrial.errors import TransferError
 from seatrial.sandboxes import archives
@@ -15,6 +17,8 @@ from seatrial.sandboxes.archives import Snapshot
 from seatrial.sandboxes.base import Container, Sandbox
 
 GIB = 1024**3
+_BRIEF = 32 * 1024  # An archive of this size costs less than the change to a thread.
+Result = TypeVar("Result")
 
 
 class Unavailable(Exception):
@@ -25,11 +29,11 @@ class _Recipient(Protocol):
     async def put_archive(self, archive: IO[bytes]) -> None: ...
 
 
-async def send(sandbox: _Recipient, write: Callable[[IO[bytes]], None]) -> None:
-    """Unpack in the sandbox the archive that `write` makes."""
+async def send(sandbox: _Recipient, write: Callable[[IO[bytes]], None], size: int = GIB) -> None:
+    """Unpack in the sandbox the archive that `write` makes, of about `size` bytes."""
     try:
         with tempfile.TemporaryFile() as archive:
-            await asyncio.to_thread(write, archive)
+            await _do(partial(write, archive), size)
             archive.seek(0)
             await sandbox.put_archive(archive)
     except OSError as error:
@@ -44,12 +48,17 @@ async def upload(
     await send(sandbox, lambda archive: archives.pack(archive, source, sorted(paths), target))
 
 
+async def put(sandbox: _Recipient, entries: Collection[tuple[str, bytes | None]]) -> None:
+    """Make these files, or folders where the content is None."""
+    size = sum(tarfile.BLOCKSIZE + len(content or b"") for _, content in entries)
+    await send(sandbox, lambda archive: archives.pack_contents(archive, entries), size)
+
+
 async def reset_folders(sandbox: Sandbox, paths: Sequence[str]) -> None:
     """Make each an empty folder of mode 777: a file replaces it, and a new folder that file."""
 
     async def place(folders: Sequence[str], *contents: bytes | None) -> None:
-        entries = [(path, content) for path in folders for content in contents]
-        await send(sandbox, lambda archive: archives.pack_contents(archive, entries))
+        await put(sandbox, [(path, content) for path in folders for content in contents])
 
     try:
         await place(paths, b"", None)
@@ -76,7 +85,7 @@ async def snapshot(
 
 async def save(found: Snapshot, target: Path) -> None:
     try:
-        await asyncio.to_thread(found.save, target)
+        await _do(partial(found.save, target), found.size)
     except OSError as error:
         raise TransferError(f"cannot write {target}: {error}") from error
 
@@ -90,14 +99,19 @@ async def _fetch(
     sandbox: Container, path: str, archive: IO[bytes], limit: int, exclude: Sequence[str]
 ) -> Snapshot:
     try:
-        archive.seek(0)
-        archive.truncate()
+        if archive.seek(0, os.SEEK_END):  # ext4 writes a file out, once it has been truncated.
+            archive.seek(0)
+            archive.truncate()
         fetched = await sandbox.get_archive(path, archive, limit)
         if fetched == "missing":
             cause = "is a link, and not to a folder" if path.endswith("/.") else "does not exist"
             raise Unavailable(f"{path.removesuffix('/.')} {cause}")
         if fetched == "too_large":
             raise Unavailable(f"{path} is larger than the limit of {limit:,} bytes")
-        return await asyncio.to_thread(Snapshot, archive, exclude)
+        return await _do(partial(Snapshot, archive, exclude), archive.seek(0, os.SEEK_END))
     except (OSError, tarfile.TarError) as error:
         raise TransferError(f"cannot copy {path} from the sandbox: {error}") from error
+
+
+async def _do(work: Callable[[], Result], size: int) -> Result:
+    return work() if size < _BRIEF else await asyncio.to_thread(work)

@@ -15,7 +15,7 @@ from seatrial.grading.downloads.clients import Clients
 from seatrial.grading.downloads.clock import Clock
 from seatrial.grading.downloads.needs import Needs, read_needs
 from seatrial.grading.downloads.store import Store
-from seatrial.sandboxes import Sandbox, SandboxOptions, archives, transfer
+from seatrial.sandboxes import Sandbox, SandboxOptions, transfer
 from seatrial.sandboxes.options import CA_BUNDLE_PATH
 from seatrial.tasks import Policy, Step
 
@@ -84,7 +84,7 @@ class DownloadCache:
         env = clients.route(address, needs.schemes, needs.neighbours)
         if "https" in needs.schemes:
             variables, files = clients.trust(self._roots)
-            await transfer.send(view, lambda tar: archives.pack_contents(tar, files.items()))
+            await transfer.put(view, files.items())
             env |= variables
         return Downloads(env, proxy.failures)
 
