@@ -48,6 +48,7 @@ class Relay(socketserver.BaseRequestHandler):
             while data := source.recv(1 << 20):
                 if found := re.search(rb'"DeviceRequests": ?(\[.*)', data):
                     self.server.asked += json.JSONDecoder().raw_decode(found[1].decode())[0]
+                data = data.replace(b'"DefaultRuntime":"runc"', b'"DefaultRuntime":"gpus"')
                 target.sendall(data.replace(b'"DeviceRequests"', b'"IgnoredRequest"'))
             target.shutdown(socket.SHUT_WR)
         except OSError:
@@ -92,6 +93,23 @@ def test_each_trial_gets_gpus_of_its_own(machine, run, tmp_path):
         request["Driver"] == "nvidia" and request["Capabilities"] == [["gpu"]]
         for request in machine.asked
     )
+
+
+def test_a_cuda_image_gets_no_gpu_that_its_task_did_not_ask_for(machine, run, tmp_path):
+    """With NVIDIA's runtime as the default, this variable would bring other trials' GPUs."""
+    hidden = '[ "$$NVIDIA_VISIBLE_DEVICES" = void ]'
+    side = {"build": ".", "command": "sleep 99", "healthcheck": {"test": hidden, "interval": "1s"}}
+    services = {"main": {"depends_on": {"side": {"condition": "service_healthy"}}}, "side": side}
+    compose = {"environment/docker-compose.yaml": json.dumps({"services": services})}
+    for name, files in {"alone": {}, "project": compose}.items():
+        make_task(
+            tmp_path / "tasks" / name,
+            docker="ENV NVIDIA_VISIBLE_DEVICES=all",
+            test='[ "$NVIDIA_VISIBLE_DEVICES" = void ] && echo 1 >/logs/verifier/reward.txt',
+            files=files,
+        )
+    job = run(tmp_path / "tasks", "nop", "--env", "docker", env=machine.env)
+    assert [job.result(name)["outcome"] for name in ("alone", "project")] == ["passed"] * 2
 
 
 def test_a_need_that_the_machine_cannot_meet_is_never_dropped(machine, run, tmp_path):

@@ -9,6 +9,8 @@ class Corrections:
     capabilities: tuple[str, ...] = ()
     leaked_variables: tuple[str, ...] = ()
     """Those that the engine copies from its own environment, unless they are given."""
+    hides_gpus: bool = False
+    """NVIDIA's runtime gives a CUDA image every GPU. Those that we ask for still arrive."""
 
     def added_capabilities(self, dropped: Iterable[str]) -> list[str]:
         unwanted = {name.upper().removeprefix("CAP_") for name in dropped}
@@ -21,4 +23,4 @@ class Corrections:
             name: wanted.get(name, wanted.get(name.swapcase(), ""))
             for name in self.leaked_variables
         }
-        return covers | dict(own)
+        return covers | dict(own) | ({"NVIDIA_VISIBLE_DEVICES": "void"} if self.hides_gpus else {})

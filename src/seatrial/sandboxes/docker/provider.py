@@ -137,7 +137,7 @@ class DockerProvider(Provider):
         self._closers.push_async_callback(following.cancel)
 
     async def _corrections(self, image: Image) -> Corrections:
-        return Corrections()
+        return Corrections(hides_gpus=self._info.get("DefaultRuntime", "runc") != "runc")
 
     @property
     def _holds_limits(self) -> bool:
