@@ -4,11 +4,10 @@ The servers are named `stdio`, `sse` and `http`. Each has the tools in `mcp_serv
 `secret` returns `SECRETS[name]`. The task passes when /app/answer holds every one of `ANSWERS`.
 """
 
-import os
 import shutil
 from pathlib import Path
 
-from support import make_task, need, passes_if
+from support import CI_DIR, make_task, need, passes_if
 
 SECRETS = {name: f"{name}-secret-7391" for name in ("stdio", "sse", "http")}
 SKILL_NAME, SKILL_PATH = "tie-knots", "/skills/tie-knots/SKILL.md"
@@ -16,7 +15,7 @@ SKILL_DESCRIPTION, SKILL_SECRET = "Choose the knot for a mooring line.", "skill-
 ANSWERS = [*SECRETS.values(), SKILL_SECRET]
 INSTRUCTION = "Write each MCP server's secret, and the skill's, to /app/answer.\n"
 
-_SDK = Path(os.environ.get("SEATRIAL_CI_DIR", "/var/tmp/seatrial-ci"), "mcp-sdk/sdk.tar")
+_SDK = CI_DIR / "mcp-sdk/sdk.tar"
 _DOCKERFILE = """
     ADD sdk.tar /opt/mcp/
     RUN --network=none python -c 'import sys; sys.path[:0] = ["/opt/mcp"]; \\

@@ -87,6 +87,16 @@ def say(text, **options):
     return reply(content=text, **options)
 
 
+def typing(*commands, done=False, duration=60, analysis="", **options):
+    """A reply to Terminus."""
+    entries = [
+        each if isinstance(each, dict) else {"keystrokes": each, "duration": duration}
+        for each in commands
+    ]
+    plan = {"analysis": analysis, "plan": "", "commands": entries, "task_complete": done}
+    return say(json.dumps(plan), **options)
+
+
 def tool_call(arguments, name="bash", **fields):
     """`arguments` is a dict, or the exact text. Responses takes `namespace=`, `type="custom"`."""
     text = arguments if isinstance(arguments, str) else json.dumps(arguments)

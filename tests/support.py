@@ -16,6 +16,7 @@ from seatrial.sandboxes.starter_image import NAME as BASE
 
 SEATRIAL = [sys.executable, "-m", "seatrial"]
 CLOUD_PARAMS = {"helper_image": BASE, "resources": {"cpu": 2, "memory_mb": 2048}}
+CI_DIR = Path(os.environ.get("SEATRIAL_CI_DIR", "/var/tmp/seatrial-ci"))  # What `.ci` sets up.
 PASS = "echo 1 >/logs/verifier/reward.txt"
 
 

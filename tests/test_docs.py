@@ -23,7 +23,7 @@ import pytest
 import registry
 import trustme
 from scripted_model import USAGE, ScriptedModel, say
-from support import BASE, make_task, need, seatrial, write_files
+from support import BASE, CI_DIR, make_task, need, seatrial, write_files
 
 from seatrial.agents import Agent
 from seatrial.agents.terminus.replies import parse_json
@@ -34,7 +34,6 @@ from seatrial.tasks import STARTER_DIR, load_tasks
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-CI = Path(os.environ.get("SEATRIAL_CI_DIR", "/var/tmp/seatrial-ci"))
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
 OPTION = re.compile(r"(?<![\w-])--[a-z][\w.-]*")
 
@@ -46,9 +45,9 @@ PLACEHOLDERS = {
 }
 # What an example's command needs beyond the tests' own environment.
 NEEDS = {
-    r"^harbor | harbor:": CI / "harbor/venv/bin",
-    r"^vf-|^# eval\.toml": CI / "verifiers/venv/bin",
-    r"^seatrial .* (claude-code|codex) ": CI / "installed-agents",
+    r"^harbor | harbor:": CI_DIR / "harbor/venv/bin",
+    r"^vf-|^# eval\.toml": CI_DIR / "verifiers/venv/bin",
+    r"^seatrial .* (claude-code|codex) ": CI_DIR / "installed-agents",
 }
 # Options that the manual names as Harbor's or AgentCompass's.
 THEIRS = """--ae --ak --api-format --base-url --effort --mounts --no-delete --stream

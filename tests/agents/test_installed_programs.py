@@ -3,17 +3,15 @@
 import asyncio
 import base64
 import json
-import os
 import re
 import shutil
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from mcp_task import INSTRUCTION, SECRETS, SKILL_NAME, make_mcp_task
 from scripted_model import ScriptedModel, by_turn, call_tools, error, say, tool_call
-from support import make_task, need, passes_if
+from support import CI_DIR, make_task, need, passes_if
 
 from seatrial.agents import AgentOptions, AgentRun, Workspace
 from seatrial.jobs.agents import load_agent
@@ -24,7 +22,7 @@ from seatrial.tasks import Policy, load_tasks
 
 KEY = "sk-made-up-5d1c9e77a0b34f62"
 OFFLINE = 'network_mode = "no-network"\n'
-ROOTS = Path(os.environ.get("SEATRIAL_CI_DIR", "/var/tmp/seatrial-ci"), "installed-agents")
+ROOTS = CI_DIR / "installed-agents"
 BARE = "FROM scratch\nADD root.tar /\nWORKDIR /app\n"
 AWKWARD = '- step one: stop worker_q.py, say "it\'s $HOME" `id`\n'
 DEAD_PROXY = "".join(f'env.{name} = "http://127.0.0.1:1"\n' for name in ("http_proxy", "ALL_PROXY"))

@@ -1,15 +1,13 @@
 """The host's agents against a real llama.cpp server, whose model is too small to make sense."""
 
 import json
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
-from support import make_task, need, passes_if, wait_until
+from support import CI_DIR, make_task, need, passes_if, wait_until
 
-HOME = Path(os.environ.get("SEATRIAL_CI_DIR", "/var/tmp/seatrial-ci"), "llama")
+HOME = CI_DIR / "llama"
 CONTEXT, REPLY_TOKENS = 1024, 12
 PAIRS = [("bash", "openai-chat"), ("bash", "anthropic"), ("terminus-2", "openai-responses")]
 

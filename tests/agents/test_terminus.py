@@ -5,22 +5,13 @@ import os
 import re
 
 import mcp_task
-from scripted_model import USAGE, ScriptedModel, error, say
+from scripted_model import USAGE, ScriptedModel, error, say, typing
 from support import FinishedJob, make_task, passes_if, seatrial
 
 from seatrial.agents.terminus import prompts
 
 SERVE = "python -m http.server -b 127.0.0.1"
 OVERFLOW = error(400, "This model's maximum context length is exceeded", "context_length_exceeded")
-
-
-def typing(*commands, done=False, duration=60, **options):
-    entries = [
-        each if isinstance(each, dict) else {"keystrokes": each, "duration": duration}
-        for each in commands
-    ]
-    reply = {"analysis": "", "plan": "", "commands": entries, "task_complete": done}
-    return say(json.dumps(reply), **options)
 
 
 def serves(port):

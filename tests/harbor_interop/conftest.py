@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import FinishedJob, need
+from support import CI_DIR, FinishedJob, need
 
-HOME = Path(os.environ.get("SEATRIAL_CI_DIR", "/var/tmp/seatrial-ci"), "harbor")
+HOME = CI_DIR / "harbor"
 
 
 @pytest.fixture

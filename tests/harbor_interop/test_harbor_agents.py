@@ -4,18 +4,12 @@ import json
 from importlib.util import find_spec
 
 import pytest
-from scripted_model import ScriptedModel, by_turn, error, say
+from scripted_model import ScriptedModel, by_turn, error, say, typing
 from support import make_task, passes_if
 
 KEY, OTHER_KEY = "sk-made-up-4f1c9a7e2b", "made-up-too-77d0c1"
 STEPS = '[[steps]]\nname = "one"\n[[steps]]\nname = "two"'
 DONE = passes_if("[[ -f /app/done ]]")
-
-
-def typing(keys, complete=True):
-    commands = [{"keystrokes": keys, "duration": 0.1}] if keys else []
-    plan = {"analysis": "-", "plan": "-", "commands": commands, "task_complete": complete}
-    return say(json.dumps(plan))
 
 
 def files_with(folder, *secrets):
@@ -46,7 +40,7 @@ def test_terminus_2_keeps_its_terminal_through_a_task(run_beside_harbor, tmux_fi
     def answer(request):
         is_first = "Remember a colour" in request.text
         keys = "colour=teal; touch seen\n" if is_first else "echo $colour >colour\n"
-        return by_turn(typing(keys), typing(""))(request)
+        return by_turn(typing(keys, done=True, duration=0.1), typing(done=True))(request)
 
     with ScriptedModel(then=answer) as model:
         params = ["--harness-params", '{"record_terminal_session": false, "temperature": 0.25}']

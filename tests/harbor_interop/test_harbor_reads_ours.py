@@ -4,17 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
-from scripted_model import ScriptedModel, bash, by_turn, call_tools, say, tool_call
+from scripted_model import ScriptedModel, bash, by_turn, call_tools, say, tool_call, typing
 from support import make_task, passes_if
 
-TYPING = {"analysis": "-", "plan": "-", "task_complete": True}
 # For each agent, the replies that make it run `touch done`.
 SCRIPTS = {
     "bash": [bash("touch done"), say("Done.")],
-    "terminus-2": [
-        say(json.dumps({**TYPING, "commands": [{"keystrokes": "touch done\n", "duration": 30}]})),
-        say(json.dumps({**TYPING, "commands": []})),
-    ],
+    "terminus-2": [typing("touch done\n", done=True), typing(done=True)],
     "claude-code": [call_tools(tool_call({"command": "touch done"}, "Bash")), say("Done.")],
     "codex": [call_tools(tool_call({"cmd": "touch done"}, "exec_command")), say("Done.")],
 }

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
-from support import SEATRIAL, command_lines, need, need_root_and, seatrial, wait_until
+from support import CI_DIR, SEATRIAL, command_lines, need, need_root_and, seatrial, wait_until
 
 from seatrial.sandboxes.docker.container import LABEL
 from seatrial.tasks import default_cache_dir
@@ -132,7 +132,7 @@ class OwnEngine:
 
     def __init__(self, data):
         need_root_and("unshare", "docker")
-        homes = [os.environ.get("SEATRIAL_CI_DIR", "/var/tmp/seatrial-ci") + "/engine"]
+        homes = [CI_DIR / "engine"]
         homes.append(Path(shutil.which("docker")).resolve().parents[2])
         folders = [f"{home}/usr/{part}" for home in homes for part in ("sbin", "bin")]
         self._path = os.pathsep.join([*folders, os.environ["PATH"]])

@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import need
+from support import CI_DIR, need
 
-BIN = Path(os.environ.get("SEATRIAL_CI_DIR", "/var/tmp/seatrial-ci"), "verifiers/venv/bin")
+BIN = CI_DIR / "verifiers/venv/bin"
 HERE = Path(__file__).parent
 # The caller's own path stays, so that the sources under test are the same here and there.
 PATH = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(HERE)]))

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from scripted_model import USAGE, ScriptedModel, call_tools, error, say, tool_call
+from scripted_model import USAGE, ScriptedModel, call_tools, error, say, tool_call, typing
 from stand_in_clouds import running_clouds
 from support import BASE, PASS, make_task, passes_if, write_files
 
@@ -44,9 +44,7 @@ def obey(request):
     if command == "overflow":
         return error(400, "Prompt length (9) exceeds maximum context length (8).")
     if "task_complete" in request.text:
-        typed = [] if turns else [{"keystrokes": f"{command}\n", "duration": 60}]
-        reply = {"analysis": "", "plan": "", "commands": typed, "task_complete": bool(turns)}
-        return say(json.dumps(reply), usage=COUNTS)
+        return typing(*[f"{command}\n"] * (not turns), done=bool(turns), usage=COUNTS)
     if turns and "for ever" not in command:
         return say("Done.", usage=COUNTS)
     if "Bash" in request.tool_names:

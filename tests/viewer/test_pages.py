@@ -1,6 +1,5 @@
 """Each page, in a real Chromium. With SEATRIAL_SCREENSHOTS=DIR, it leaves pictures there."""
 
-import json
 import os
 import re
 import shutil
@@ -10,7 +9,7 @@ import threading
 import pytest
 from made_jobs import add_trajectory, make_job, viewing
 from playwright.async_api import async_playwright, expect
-from scripted_model import ScriptedModel, say
+from scripted_model import ScriptedModel, typing
 from support import PASS, SEATRIAL, make_task, need, seatrial
 
 MARKUP = "</script><img src=x onerror=alert(1)><!--"
@@ -136,9 +135,7 @@ async def test_a_real_job_from_its_start_to_each_trials_page(page, native, tmp_p
         task, is_first = re.search(r"Task (\w+):", request.text)[1], len(request.messages) == 1
         if task == "fails" and not is_first:
             looked.wait(300)
-        commands = [{"keystrokes": f"{keys[task]}\n", "duration": 60}] * is_first
-        plan = {"analysis": MARKUP, "plan": "Go on.", "task_complete": not is_first}
-        return say(json.dumps(plan | {"commands": commands}))
+        return typing(*[f"{keys[task]}\n"] * is_first, done=not is_first, analysis=MARKUP)
 
     (jobs := tmp_path / "jobs").mkdir()
     with ScriptedModel(then=answer) as model, viewing(jobs) as address:
