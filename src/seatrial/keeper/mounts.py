@@ -34,10 +34,11 @@ def mount_devices(rootless: bool) -> None:
     streams = {name: f"/proc/self/fd/{n}" for n, name in enumerate(("stdin", "stdout", "stderr"))}
     for name, target in {**streams, "fd": "/proc/self/fd", "ptmx": "pts/ptmx"}.items():
         os.symlink(target, f"dev/{name}")
-    os.mkdir("dev/shm")
-    os.mkdir("dev/pts")
+    for name in ("mqueue", "pts", "shm"):
+        os.mkdir(f"dev/{name}")
     no_programs = linux.NOSUID | linux.NOEXEC
     linux.mount("shm", "dev/shm", "tmpfs", no_programs | linux.NODEV, "mode=1777,size=64m")
+    linux.mount("mqueue", "dev/mqueue", "mqueue", no_programs | linux.NODEV)
     group = ",gid=5" if linux.mapped_ids() > 5 else ""
     linux.mount("devpts", "dev/pts", "devpts", no_programs, f"ptmxmode=0666,mode=0620{group}")
 

@@ -49,7 +49,7 @@ class DockerProvider(Provider):
         self._projects = Projects(self, can_mount=is_local)
         try:
             async with asyncio.timeout(_ANSWER_TIMEOUT_SEC):
-                self._info = await self._engine.call("GET", "/info")
+                await self._ask_engine()
         except (SandboxError, TimeoutError) as error:
             raise SandboxError(f"{str(error) or self._engine.silence}. {self._remedy}") from error
         has_toolkit = is_local and shutil.which("nvidia-container-runtime-hook")
@@ -127,6 +127,9 @@ class DockerProvider(Provider):
 
     def _find_engine(self) -> Engine:
         return Engine(find_endpoint())
+
+    async def _ask_engine(self) -> None:
+        self._info = await self._engine.call("GET", "/info")
 
     def _find_images(self, has_mirror: bool) -> DockerImages:
         return self._images_class(self.options, self._engine, has_mirror)

@@ -62,7 +62,6 @@ def container(
     mounts = [
         ("/proc", "proc", "proc", guarded),
         ("/dev", "bind", "dev", ["rbind"]),
-        ("/dev/mqueue", "mqueue", "mqueue", guarded),
         ("/sys", "sysfs", "sysfs", [*guarded, "ro"]),
     ]
     for path, folder in spec.mounts.items() if view == "agent" else ():

@@ -31,7 +31,6 @@ class PodmanProvider(DockerProvider):
     async def open(self) -> None:
         await super().open()
         self.capacity = replace(self.capacity, gpus=())
-        self._host = (await self._engine.call("GET", f"{LIBPOD}/info"))["host"]
         self._found: Corrections | None = None
         self._probing = asyncio.Lock()
         if self._host.get("networkBackendInfo", {}).get("backend") != "netavark":
@@ -56,6 +55,11 @@ class PodmanProvider(DockerProvider):
 
     def _find_engine(self) -> Engine:
         return PodmanEngine(find_service())
+
+    async def _ask_engine(self) -> None:
+        """Both at once, since Podman runs several programs for each answer."""
+        own = self._engine.call("GET", f"{LIBPOD}/info")
+        self._host = (await asyncio.gather(own, super()._ask_engine()))[0]["host"]
 
     async def _launch(
         self, project: "Project", name: str, sandbox: DockerSandbox, images: dict[str, Image]
