@@ -7,8 +7,10 @@ It needs root, a Docker engine and Python 3.12, and gives each peer an environme
 
 import argparse
 import compileall
+import shutil
 import sys
 import tempfile
+import traceback
 from fnmatch import fnmatchcase
 from importlib import import_module
 from pathlib import Path
@@ -27,12 +29,15 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="each figure is their median")
     parser.add_argument("--real-tasks", type=Path, metavar="DIR", help="the parity set")
     parser.add_argument("--peers", type=Path, metavar="DIR", help="keep their environments there")
-    parser.add_argument("--registry-mirror", metavar="URL")
-    parser.add_argument("--ca-bundle", type=Path, metavar="FILE")
+    parser.add_argument("--registry-mirror", metavar="URL", help="of Docker Hub")
+    parser.add_argument("--ca-bundle", type=Path, metavar="FILE", help="behind a proxy")
     given = parser.parse_args()
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
+    if "viewer" in (given.parts or PARTS) and not shutil.which("chromium"):
+        parser.error("the part `viewer` needs chromium on the PATH")
     compileall.compile_dir(ROOT / "src", quiet=1)
+    failed = []
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(
             folder=Path(folder),
@@ -46,7 +51,13 @@ def main() -> None:
         )
         for part in given.parts or PARTS:
             print(f"\n## {part}\n", flush=True)
-            import_module(part).measure(bench)
+            try:
+                import_module(part).measure(bench)
+            except Exception:  # The other parts are still worth having.
+                traceback.print_exc()
+                failed.append(part)
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}")
 
 
 main()
