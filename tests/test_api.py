@@ -167,9 +167,10 @@ def test_datasets_loads_an_exported_job(native, run, tmp_path):
     ]
 
 
-async def test_agent_and_verifier_have_precise_timers_and_no_variable_of_ours(native, tmp_path):
-    look = "cat /proc/self/timerslack_ns; env | grep -c ^_st_"
-    expected = Path("/proc/self/timerslack_ns").read_text() + "0\n"
+async def test_agent_and_verifier_are_scheduled_as_usual_with_no_variable_of_ours(native, tmp_path):
+    look = "cat /proc/self/timerslack_ns; cut -d' ' -f19,41 /proc/self/stat; env | grep -c ^_st_"
+    expected = Path("/proc/self/timerslack_ns").read_text()
+    expected += f"{os.nice(0)} {os.sched_getscheduler(0)}\n0\n"
     async with seatrial.episode(load(tmp_path, test=look), env="native") as episode:
         assert (await episode.exec(look)).stdout == expected
         assert (await episode.grade()).outputs["test-stdout.txt"] == expected

@@ -30,6 +30,10 @@ class Sandbox:
         # Each sandbox has a mount namespace of its own, so they all use one mount point.
         self._mounts: str = request["mounts"]
         os.mkdir(self._folder)
+        # On a busy machine, much time goes to runc's threads and processes preempting each other.
+        self._is_batch = os.sched_getscheduler(0) == os.SCHED_OTHER
+        if self._is_batch:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         linux.unshare(linux.NEW_IPC | linux.NEW_UTS)
         socket.sethostname(request["hostname"])
         network.become_guest(router, request["slot"])
@@ -73,6 +77,8 @@ class Sandbox:
         Its program must wait for input before it starts another.
         """
         spec["process"]["user"] = self.identify(user)
+        if self._is_batch:
+            spec["process"]["scheduler"] = {"policy": "SCHED_OTHER", "nice": os.nice(0)}
         linux.write_text(f"{self._mounts}/config.json", json.dumps(spec))
         run = ["run", "--detach", "--no-new-keyring", "--bundle", self._mounts, name]
         if wait(spawn([*self._runc, *run], stdio, _BRIEF_GO_PROGRAM)):
