@@ -87,14 +87,14 @@ def say(text, **options):
     return reply(content=text, **options)
 
 
-def typing(*commands, done=False, duration=60, analysis="", **options):
+def typing(*commands, done=False, duration=60, analysis="", plan="", **options):
     """A reply to Terminus."""
     entries = [
         each if isinstance(each, dict) else {"keystrokes": each, "duration": duration}
         for each in commands
     ]
-    plan = {"analysis": analysis, "plan": "", "commands": entries, "task_complete": done}
-    return say(json.dumps(plan), **options)
+    fields = {"analysis": analysis, "plan": plan, "commands": entries, "task_complete": done}
+    return say(json.dumps(fields), **options)
 
 
 def tool_call(arguments, name="bash", **fields):

@@ -135,7 +135,8 @@ async def test_a_real_job_from_its_start_to_each_trials_page(page, native, tmp_p
         task, is_first = re.search(r"Task (\w+):", request.text)[1], len(request.messages) == 1
         if task == "fails" and not is_first:
             looked.wait(300)
-        return typing(*[f"{keys[task]}\n"] * is_first, done=not is_first, analysis=MARKUP)
+        typed = [f"{keys[task]}\n"] * is_first
+        return typing(*typed, done=not is_first, analysis=MARKUP, plan="Go on.")
 
     (jobs := tmp_path / "jobs").mkdir()
     with ScriptedModel(then=answer) as model, viewing(jobs) as address:
