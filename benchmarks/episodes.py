@@ -89,9 +89,11 @@ async def compare(folder: Path, count: int, mirror: str | None) -> None:
 
     start = partial(seatrial.episode, task, env="native")
     async with start() as parent:
-        await parent.exec("for n in {1..100}; do head -c 10000 /dev/urandom >$n; done")
-        fresh, fork = await milliseconds_to_enter(start), await milliseconds_to_enter(parent.fork)
-    print(f"A fresh start: {fresh:.0f} ms. A fork with 100 files of 10 kB: {fork:.0f} ms")
+        print(f"A fresh start: {await milliseconds_to_enter(start):.0f} ms")
+        for files in (1, 100):
+            await parent.exec(f"for n in {{1..{files}}}; do head -c 10000 /dev/urandom >$n; done")
+            fork = await milliseconds_to_enter(parent.fork)
+            print(f"A fork with {files} x 10 kB of changed files: {fork:.0f} ms")
 
 
 def measure(bench: Bench) -> None:

@@ -67,6 +67,24 @@ async def test_a_fork_is_graded_without_showing_the_tests_to_its_parent(provider
     assert not any("sleep 4321" in line for line in command_lines())
 
 
+async def test_what_bash_prints_as_it_starts_stays_out_of_a_forks_hosts(provider, tmp_path):
+    task = load(tmp_path, toml='[environment.env]\nBASH_ENV = "/etc/greeting"\n')
+    async with seatrial.episode(task, env=provider.name) as episode:
+        await episode.exec("echo 'echo Welcome' >/etc/greeting")
+        async with episode.fork() as branch:
+            assert (await branch.exec("grep -c Welcome /etc/hosts")).stdout == "Welcome\n0\n"
+
+
+async def test_a_fork_that_cannot_start_leaves_its_parent_usable(provider, tmp_path):
+    task = load(tmp_path, test=passes_if("[ -e done ]"))
+    async with seatrial.episode(task, env=provider.name) as episode:
+        await episode.exec("touch done")
+        with pytest.raises(UsageError, match="is not empty"):
+            async with episode.fork(logs_dir=tmp_path):
+                pass
+        assert (await episode.grade()).outcome == "passed"
+
+
 async def test_an_episode_cannot_go_on_once_its_tests_may_have_started(native, tmp_path):
     async with seatrial.episode(load(tmp_path, test="sleep 600"), env="native") as episode:
         with pytest.raises(TimeoutError):

@@ -21,6 +21,7 @@ from seatrial.jobs.sharing import log, shared_services
 from seatrial.jobs.trial import Trial
 from seatrial.jobs.visiting import visit
 from seatrial.sandboxes import ExecResult, copies, transfer
+from seatrial.sandboxes.background import Background
 from seatrial.tasks import Task, load_tasks, unsupported
 
 __all__ = ["Episode", "FinishedJob", "arun", "episode", "load_tasks", "run"]
@@ -128,10 +129,12 @@ class Episode:
             raise UsageError(f"{parent.task.id} cannot be forked: its services would not be copied")
         async with AsyncExitStack() as held:
             with tempfile.TemporaryDirectory(prefix="seatrial-") as files:
-                await copies.save_files(parent.sandbox, Path(files))
-                child = await held.enter_async_context(
-                    _started(parent.task, parent.services.settings, logs_dir)
-                )
+                async with Background() as meanwhile:
+                    saving = meanwhile.start(copies.save_files(parent.sandbox, Path(files)))
+                    child = await held.enter_async_context(
+                        _started(parent.task, parent.services.settings, logs_dir)
+                    )
+                    await saving
                 child._inner.steps += parent.steps[:-1]
                 await child._inner.take_over(parent.steps[-1].index, Path(files))
             yield child

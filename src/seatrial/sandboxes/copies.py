@@ -30,7 +30,8 @@ async def save_files(sandbox: Sandbox, folder: Path) -> None:
         await sandbox.get_files([p for p, kind in changes.items() if kind != "removed"], archive)
     names = ""
     with suppress(BrokenBashError):  # The copy will be as broken.
-        names = (await sandbox.exec(_READ_HOSTS, cwd="/", user=ROOT, timeout=60)).stdout
+        read = await sandbox.exec(_READ_HOSTS, cwd="/", user=ROOT, timeout=60, in_place=True)
+        names = read.stdout
     (folder / _HOSTS).write_text(names)
     (folder / _CHANGES).write_text(json.dumps(changes))
 
@@ -49,7 +50,7 @@ async def restore_files(sandbox: Sandbox, folder: Path) -> None:
     # The programs that this takes may be among what goes, so they go last.
     gone.sort(key=lambda path: "bin" in path or "lib" in path)
     script += (f"rm -rf {batch} || exit" for batch in _batches(gone))
-    result = await sandbox.exec("\n".join([*script, ":"]), cwd="/", user=ROOT)
+    result = await sandbox.exec("\n".join([*script, ":"]), cwd="/", user=ROOT, in_place=True)
     if result.failure:
         raise TransferError(f"removing what the agent had removed {result.failure}")
     with (folder / _FILES).open("rb") as archive:
