@@ -22,6 +22,8 @@ _DOCKERFILE = """
         import mcp.server.mcpserver, uvicorn' \\
      && echo 'sailor:x:1000:1000::/home/sailor:/bin/bash' >>/etc/passwd \\
      && mkdir -p /app /home/sailor && chown 1000 /app /home/sailor
+    RUN echo 'printf Welcome' >/etc/greeting
+    ENV BASH_ENV=/etc/greeting
     COPY server.py /opt/mcp/
     COPY skills /skills
     WORKDIR /app

@@ -185,6 +185,8 @@ def test_each_kind_of_image_and_ending(program, native, run, tmp_path):
         shell(f"{SERVE} 8002; echo ended", background=True),
         shell(f"{listening(8001)}; {listening(8002)}; echo out; echo err >&2; exit 7"),
         DONE,
+        environment='env.BASH_ENV = "/app/greeting"',
+        files={"environment/greeting": "echo Welcome"},
         test=passes_if(f"{FETCH}:8001 && {FETCH}:8002 && {PROGRAM_IS_GONE}"),
     )
     worked = passes_if("[[ -e done ]]")

@@ -64,6 +64,12 @@ async def test_a_spawned_program_reads_what_we_write(sandbox):
     assert await process.read() == (1, "/app é you\n".encode())
 
 
+async def test_a_spawned_program_gets_what_bash_env_sets_but_not_what_it_prints(sandbox):
+    await sandbox.exec("echo 'echo Welcome; export SET=yes' >/etc/greeting")
+    process = await sandbox.spawn("printenv SET", env={"BASH_ENV": "/etc/greeting"})
+    assert await process.read() == (1, b"yes\n")
+
+
 async def test_a_mount_is_read_only(provider):
     folder = Path(os.environ["SEATRIAL_CACHE_DIR"], "test-mount-1")
     folder.mkdir(exist_ok=True)

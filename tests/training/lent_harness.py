@@ -31,7 +31,7 @@ class LentHarness(vf.Harness[vf.HarnessConfig]):
         await runtime.write("/tmp/lent/blob", BLOB)
         assert await runtime.read("/tmp/lent/blob") == BLOB
         await runtime.run_background(["echo", "$logged"], {}, "/tmp/lent/log")
-        idler = await runtime.open_process(["bash", "-c", "echo up; exec sleep 999"], {})
+        idler = await runtime.open_process(["bash", "-pc", "echo up; exec sleep 999"], {})
         assert await anext(idler.stdout) == b"up\n" and await idler.poll() is None
         await idler.terminate()
         assert await idler.wait() == 143

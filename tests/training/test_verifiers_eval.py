@@ -185,6 +185,8 @@ def test_the_documented_file_and_each_harness(commands, docker, model, tmp_path)
     (tmp_path / "eval.toml").write_text(FILE)
     lent = tmp_path / "lent"
     asking(lent / "offline", environment='network_mode = "no-network"')
+    greeting = {"environment/greeting": "echo Welcome"}
+    asking(lent / "greeted", environment='env.BASH_ENV = "/app/greeting"', files=greeting)
     asking(lent / "crash", "touch done; kill $PPID")
     asking(lent / "endless", "touch done # for ever")
     asking(lent / "no-model", "fail", test=PASS)
@@ -211,7 +213,7 @@ def test_the_documented_file_and_each_harness(commands, docker, model, tmp_path)
         assert (score(trace), info["agent"]["name"], info["env"]) == (solved(1), agent, env), info
         assert len(trace["calls"]) >= 2
     assert scores(tmp_path, "lent") == {
-        **dict.fromkeys(["offline", "crash", "endless"], solved(1)),
+        **dict.fromkeys(["offline", "greeted", "crash", "endless"], solved(1)),
         "steps": solved(0.75),
         "no-model": "model_failed",
     }

@@ -15,6 +15,7 @@ from seatrial.sandboxes import ExecResult, Sandbox, SandboxOptions, transfer
 from seatrial.tasks import McpServer, Policy
 
 Params = TypeVar("Params")
+_PROBE_SEC = 60
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Workspace:
         log: Path | None = None,
     ) -> ExecResult:
         return await self.sandbox.exec(command, env=env, user=self.user, timeout=timeout, log=log)
+
+    async def probe(self, script: str) -> ExecResult:
+        """For a short script whose output we parse: nothing that `BASH_ENV` prints is in it."""
+        return await self.sandbox.exec(script, user=self.user, timeout=_PROBE_SEC, in_place=True)
 
     async def upload(self, source: Path, target: str, only: Iterable[Path] | None = None) -> None:
         await transfer.upload(self.sandbox, source, target, only)

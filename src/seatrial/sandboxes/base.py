@@ -155,7 +155,7 @@ class Sandbox(ABC):
         At the `timeout`, all that the command started is killed. If the caller is cancelled,
         its background jobs are spared. `log` gets both streams, even then. The `timeout` is
         counted on `deadline`, if there is one, so that the caller can move it. `in_place` is
-        for our own short scripts: a fork of the open shell runs them, which spares a new Bash.
+        for our own short scripts: a fork of the open shell runs them, with no `BASH_ENV`.
         """
         if "\0" in command:
             raise ValueError("a command cannot contain a NUL character")

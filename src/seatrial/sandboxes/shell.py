@@ -136,10 +136,13 @@ class Shell:
 
 
 def becoming(command: str, cwd: str, env: Mapping[str, str]) -> bytes:
-    """Turns a new shell into `command`, which then reads the rest of the shell's input."""
+    """Turns a new shell into `command`, which then reads the rest of the shell's input.
+
+    What BASH_ENV prints is dropped, since the output is a protocol's.
+    """
     exports = b"".join(b"export -- %b; " % _quote(f"{name}={value}") for name, value in env.items())
-    line = b'cd -- %b 2>/dev/null; unset SHLVL; %bexec -a bash "$BASH" -c -- %b\n'
-    return line % (_quote(cwd), exports, _quote(command))
+    line = b'cd -- %b 2>/dev/null; unset SHLVL; %bexec -a bash "$BASH" -c -- %b 217>&1 >/dev/null\n'
+    return line % (_quote(cwd), exports, _quote(f"exec >&217 217>&-; {command}"))
 
 
 def _in_one_read(code: bytes) -> bytes:

@@ -85,7 +85,7 @@ class ShellPool:
         return process
 
     async def _run_script(self, script: str, user: str) -> Command:
-        await self.run(command := Command(script, "/", {}, merged=False), user)
+        await self.run(command := Command(script, "/", {}, merged=False, in_place=True), user)
         return command
 
     async def _run_in(self, shell: Shell, command: Command, user: str) -> None:

@@ -108,7 +108,7 @@ class ClaudeCodeAgent(InstalledAgent):
         while sightings < 2:
             await asyncio.sleep(1)
             with suppress(SandboxError):  # The program may yet mend a sandbox that it has broken.
-                report = await run.workspace.exec(_IF_IDLE + interrupt.SURVEY, timeout=30)
+                report = await run.workspace.probe(_IF_IDLE + interrupt.SURVEY)
                 sightings = sightings + 1 if _only_servers_run(report.stdout) else 0
 
 

@@ -83,8 +83,9 @@ async def _mcp_entry(run: AgentRun, server: McpServer) -> dict[str, object]:
     # `required` has the first turn wait. In a later step, the agent may have broken the server.
     entry = {"required": run.step_index == 0, "startup_timeout_sec": MCP_START_SEC}
     if server.transport == "stdio":
-        # Codex would pass on only a few of the task's variables.
-        names = (await run.workspace.exec("compgen -e", timeout=30)).stdout.split()
+        # Codex would pass on only a few of the task's variables. BASH_ENV may set some, and print.
+        listing = await run.workspace.exec(r"printf '\0'; compgen -e", timeout=30)
+        names = listing.stdout.rpartition("\0")[2].split()
         return {**entry, "command": server.command, "args": server.args, "env_vars": names}
     if server.transport == "sse":
         server = await run.cleanup.enter_async_context(bridged(run, server))

@@ -87,5 +87,6 @@ def _is_shell(pid: int, process: Process) -> bool:
 
 async def _as_root(sandbox: Sandbox, script: str) -> str:
     with suppress(SandboxError):
-        return (await sandbox.exec(script, cwd="/", user=ROOT, timeout=_PATIENCE_SEC)).stdout
+        done = await sandbox.exec(script, cwd="/", user=ROOT, timeout=_PATIENCE_SEC, in_place=True)
+        return done.stdout
     return ""
