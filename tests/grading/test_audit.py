@@ -40,6 +40,14 @@ def test_a_verifier_beside_the_agents_processes_behaves_as_alone(docker, run, tm
     assert job.read("verifier/test-stdout.txt", "trap") == "done\n"
 
 
+def test_a_bash_env_that_prints_changes_no_verdict(provider, run, tmp_path):
+    image = "RUN echo 'printf Welcome' >/etc/greeting\nENV BASH_ENV=/etc/greeting"
+    make_task(tmp_path / "tasks/beside", docker=image, solve="sleep 999 &")
+    make_task(tmp_path / "tasks/apart", docker=image, toml=SEPARATE)
+    job = run(tmp_path / "tasks", "oracle", on=provider)
+    assert (job.verdict("beside"), job.verdict("apart")) == (("passed", 1), ("passed", 1))
+
+
 def test_whose_hook_it_is_and_what_rests_on_it(native, run, tmp_path):
     tasks, needs_hook = tmp_path / "tasks", passes_if("python -c 'import sys; sys.mine'")
     harmless = f"echo 'import sys; sys.mine = 1' >{HOOK}"

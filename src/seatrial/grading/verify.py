@@ -34,13 +34,13 @@ async def shared_view(sandbox: Sandbox) -> Sandbox:
 async def furnish_verifier(sandbox: Sandbox, step: Step, artifacts: Artifacts) -> None:
     """`sandbox` is a fresh one, which the agent never saw."""
     look = f"echo $UID $GROUPS; [[ -f {TESTS}/test.sh ]]"
-    found = await sandbox.exec(look, user=step.verifier.user)
+    found = await sandbox.exec(look, user=step.verifier.user, in_place=True)
     if found.exit_code and not step.tests:
         raise ImageError(
             f"the verifier's image has no {TESTS}/test.sh; its Dockerfile must copy it"
         )
     # They keep their modes, so they must belong to the user who tests them.
-    user, group = map(int, found.stdout.split()[-2:])
+    user, group = map(int, found.stdout.split())
     await artifacts.restore(sandbox, (user, group))
     # After the artifacts, which may lie over these.
     await transfer.reset_folders(sandbox, [VERIFIER_LOGS])

@@ -61,7 +61,8 @@ async def are_present(sandbox: Sandbox, user: str | int | None) -> bool:
 async def rehearse(view: Sandbox, task: Task, step: Step) -> dict[str, str]:
     """Before the tests, which are in place: whatever stirs is evidence, by path."""
     found = await _play_a_fail(view, step)
-    times = re.findall(r"(?m)^(.+?)\|(.+?)\|(.+?)\|(.+)", (await _run(view, step, _TIMES)).stdout)
+    listing = await _run(view, step, _TIMES, in_place=True)
+    times = re.findall(r"(?m)^(.+?)\|(.+?)\|(.+?)\|(.+)", listing.stdout)
     for read, written, placed, path in times:
         if read != written and read >= placed:
             found[path] = f"read {_LEFT}"
@@ -89,8 +90,9 @@ async def review(
     return found | await _play_a_fail(view, step)
 
 
-async def _run(view: Sandbox, step: Step, script: str) -> ExecResult:
-    return await view.exec(script, cwd="/", user=step.verifier.user, timeout=_PATIENCE_SEC)
+async def _run(view: Sandbox, step: Step, script: str, *, in_place: bool = False) -> ExecResult:
+    user = step.verifier.user
+    return await view.exec(script, cwd="/", user=user, timeout=_PATIENCE_SEC, in_place=in_place)
 
 
 async def _play_a_fail(view: Sandbox, step: Step) -> dict[str, str]:
