@@ -63,6 +63,18 @@ def test_limits_peak_memory_and_kills_are_recorded(provider, run, tmp_path):
     assert 48 <= resources["peak_memory_mb"] <= 65
 
 
+def test_a_verifiers_memory_is_recorded_past_its_timeout_and_as_another_user(
+    provider, run, tmp_path
+):
+    greedy = "head -c 300M /dev/zero | tail"
+    make_task(tmp_path / "tasks/late", toml="verifier.timeout_sec = 5", test=f"{greedy}; sleep 99")
+    make_task(tmp_path / "tasks/as-a-user", toml="verifier.user = 1002", test=greedy)
+    job = run(tmp_path / "tasks", "nop", "--memory-mb", 64, on=provider)
+    for name in ("late", "as-a-user"):
+        used = job.result(name)["verifier_resources"]
+        assert "out_of_memory" in job.verdict(name) and 48 <= used["peak_memory_mb"] <= 65
+
+
 def test_benchmark_params(native, run, tmp_path):
     make_task(tmp_path / "copy/task", toml=SEPARATE, test=HALF)
     make_task(tmp_path / "copy/shared")

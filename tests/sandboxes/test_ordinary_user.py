@@ -76,4 +76,6 @@ def test_with_every_grant_a_sandbox_is_like_roots(home):
     }
     expected = {"owners": "passed", "memory": "passed", "forger": "failed"}
     assert outcomes == expected, done.stdout + done.stderr
+    used = json.loads((home / "jobs/granted/memory__1/result.json").read_text())["resources"]
+    assert (used["memory_mb"], used["cpus"], used["oom_kills"]) == (64, 1, 1)
     assert list(home.glob(".cache/seatrial/native-*/running/*")) == []

@@ -129,6 +129,9 @@ class Sandbox:
     def is_running(self) -> bool:
         return not select.select([self._init], [], [], 0)[0]
 
+    def cgroups(self, name: str) -> dict[str, str]:
+        return _cgroups(self._folder, name)
+
     def put(self, archive: int, *, view: str) -> None:
         with files.inside(f"{self._mounts}/{view}"):
             files.extract(archive)
@@ -164,9 +167,13 @@ def remove_cgroups(folder: str) -> None:
     """All that `runc delete` would still have to do, without the cost of starting it."""
     for container in os.listdir(folder):
         with suppress(OSError):  # Not every entry is a container.
-            for cgroup in (_state(folder, container)["cgroup_paths"] or {}).values():
+            for cgroup in _cgroups(folder, container).values():
                 with suppress(OSError):
                     os.rmdir(cgroup)
+
+
+def _cgroups(folder: str, container: str) -> dict[str, str]:
+    return _state(folder, container)["cgroup_paths"] or {}
 
 
 def _state(folder: str, container: str) -> Message:

@@ -240,10 +240,7 @@ class Sandbox(ABC):
         with suppress(SandboxError):
             if self.passage:
                 await self.passage.read_log()
-            report = await self.exec(
-                measuring.SCRIPT, cwd="/", timeout=_MEASURE_TIMEOUT_SEC, in_place=True
-            )
-            return measuring.parse(report.stdout)
+            return await self._read_cgroup()
         return Measured()
 
     async def close(self) -> None:
@@ -252,6 +249,12 @@ class Sandbox(ABC):
 
     async def close_shells(self) -> None:
         await self._shells.close()
+
+    async def _read_cgroup(self) -> Measured:
+        report = await self.exec(
+            measuring.SCRIPT, cwd="/", timeout=_MEASURE_TIMEOUT_SEC, in_place=True
+        )
+        return measuring.parse(report.stdout)
 
     def _account(self, user: str | int | None) -> str:
         """One name for each account, so that they share their shells."""

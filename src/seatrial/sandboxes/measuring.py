@@ -1,18 +1,23 @@
 """What a sandbox's control group says of its limits and its use of memory."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-# Each figure's file on cgroup v2, then on v1.
+# Each figure's file on cgroup v2, then its hierarchy and file on v1.
+_FILES = {
+    "peak": ("memory.peak", "memory", "memory.max_usage_in_bytes"),
+    "events": ("memory.events", "memory", "memory.oom_control"),
+    "limit": ("memory.max", "memory", "memory.limit_in_bytes"),
+    "quota": ("cpu.max", "cpu", "cpu.cfs_quota_us"),
+    "period": ("cpu.max", "cpu", "cpu.cfs_period_us"),
+}
 SCRIPT = """
     cd /sys/fs/cgroup
-    show() { local text; read -r -d '' text <$2; read -r -d '' text <$3; echo $1 $text; }
-    show peak memory.peak memory/memory.max_usage_in_bytes
-    show events memory.events memory/memory.oom_control
-    show limit memory.max memory/memory.limit_in_bytes
-    show quota cpu.max cpu/cpu.cfs_quota_us
-    show period cpu.max cpu/cpu.cfs_period_us
-"""
+    show() { local text; read -r -d '' text <$2; read -r -d '' text <$3/$4; echo $1 $text; }
+""" + "\n".join(f"show {name} {' '.join(files)}" for name, files in _FILES.items())
 
 
 @dataclass(frozen=True)
@@ -34,3 +39,23 @@ def parse(report: str) -> Measured:
     quota, period = number("quota"), number("period.*")
     cpus = quota / period if quota and period else None
     return Measured(peak and peak >> 20, number("events.* oom_kill"), cpus, limit and limit >> 20)
+
+
+def read(groups: Sequence[Mapping[str, str]]) -> Measured:
+    """From outside, for containers with the same limits. Each has its folders by hierarchy."""
+    found = [parse(_report(folders)) for folders in groups]
+    if not (known := [each for each in found if each.oom_kills is not None]):
+        return next(iter(found), Measured())
+    peak = max(known, key=lambda each: each.peak_memory_mb or 0)
+    return replace(peak, oom_kills=sum(each.oom_kills or 0 for each in known))
+
+
+def _report(folders: Mapping[str, str]) -> str:
+    """What `SCRIPT` would print inside. The hierarchy of v2 has no name."""
+    texts = {}
+    for name, (new, hierarchy, old) in _FILES.items():
+        for folder, file in ((folders.get(""), new), (folders.get(hierarchy), old)):
+            with suppress(OSError):
+                if folder:
+                    texts[name] = " ".join(Path(folder, file).read_text().split())
+    return "\n".join(f"{name} {text}" for name, text in texts.items())

@@ -17,8 +17,10 @@ from typing import IO
 from seatrial.errors import SandboxError, TransferError
 from seatrial.gateway import tunnel
 from seatrial.keeper import wire
+from seatrial.sandboxes import measuring
 from seatrial.sandboxes.base import IDLE, Accept, Change, Fetched, Sandbox, SandboxSpec
 from seatrial.sandboxes.disks import BYTES_PER_FILE
+from seatrial.sandboxes.measuring import Measured
 from seatrial.sandboxes.native import host, names, oci
 from seatrial.sandboxes.native.keeper import Keeper
 from seatrial.sandboxes.native.pipes import PipedProcess
@@ -79,6 +81,7 @@ class _View(Sandbox):
     def __init__(self, spec: SandboxSpec, enclosure: Enclosure) -> None:
         super().__init__(spec)
         self._enclosure = enclosure
+        self._containers: list[str] = []
 
     async def put_archive(self, archive: IO[bytes]) -> None:
         await self._transfer("put", archive)
@@ -141,7 +144,14 @@ class _View(Sandbox):
         start = partial(
             enclosure.request.call, "start", name=enclosure.container(name), spec=spec, user=user
         )
-        return await PipedProcess.start(start)
+        shell = await PipedProcess.start(start)
+        self._containers.append(enclosure.container(name))
+        return shell
+
+    async def _read_cgroup(self) -> Measured:
+        """Not from inside: a verifier's next shell may be in another container than its tests."""
+        call = self._enclosure.request.call
+        return measuring.read([await call("cgroups", name=name) for name in self._containers])
 
     async def verifier_view(self, private: Sequence[str]) -> Sandbox:
         await self._enclosure.request.call("make_private", paths=private)
