@@ -9,6 +9,12 @@ import termios
 
 from support import BASE, SEATRIAL, arguments_for, make_task, seatrial
 
+# Blocked first, since Python misses a signal that comes just before it starts to wait.
+AWAITS_CTRL_C = (
+    b"from signal import *; pthread_sigmask(SIG_BLOCK, [SIGINT]); "
+    b'print("ready", 6 * 7, flush=True); print("got", sigwait([SIGINT]).name)'
+)
+
 
 def test_a_terminal_inside_the_task(provider, tmp_path):
     task = make_task(tmp_path / "task", toml="agent.user = 1234")
@@ -23,19 +29,22 @@ def test_a_terminal_inside_the_task(provider, tmp_path):
             screen += os.read(ours, 4096)
 
     command = [*SEATRIAL, "shell", task, *arguments_for(provider)]
-    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as shell:
+    shell = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+    try:
         converse(b"", b"$ ")
         converse(
             b"echo $(id -u) $PWD $(stty size) /tests/* /solution/*\r",
             b"1234 /app 33 101 /tests/test.sh /solution/solve.sh\r\n",
         )
-        converse(b"sleep 999 & python -c 'print(6 * 7, flush=True); input()'\r", b"42")
-        converse(b"\x03", b"KeyboardInterrupt")
+        converse(b"sleep 999 & python -c '%b'\r" % AWAITS_CTRL_C, b"ready 42")
+        converse(b"\x03", b"got SIGINT")
         termios.tcsetwinsize(theirs, (20, 70))
         shell.send_signal(signal.SIGWINCH)
         converse(b"until stty size | grep 70; do sleep .05; done\r", b"20 ")
         converse(b"exit\r", b"exit")
-    assert shell.returncode == 0
+        assert shell.wait(60) == 0
+    finally:
+        shell.terminate()
     assert termios.tcgetattr(theirs) == before
     os.close(ours)
     os.close(theirs)
