@@ -15,7 +15,6 @@ from seatrial.sandboxes import ExecResult, Sandbox, SandboxOptions, transfer
 from seatrial.tasks import McpServer, Policy
 
 Params = TypeVar("Params")
-_PROBE_SEC = 60
 
 
 @dataclass(frozen=True)
@@ -32,12 +31,11 @@ class Workspace:
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
         log: Path | None = None,
+        in_place: bool = False,
     ) -> ExecResult:
-        return await self.sandbox.exec(command, env=env, user=self.user, timeout=timeout, log=log)
-
-    async def probe(self, script: str) -> ExecResult:
-        """For a short script whose output we parse: nothing that `BASH_ENV` prints is in it."""
-        return await self.sandbox.exec(script, user=self.user, timeout=_PROBE_SEC, in_place=True)
+        return await self.sandbox.exec(
+            command, env=env, user=self.user, timeout=timeout, log=log, in_place=in_place
+        )
 
     async def upload(self, source: Path, target: str, only: Iterable[Path] | None = None) -> None:
         await transfer.upload(self.sandbox, source, target, only)

@@ -26,7 +26,8 @@ async def describe_skills(run: AgentRun) -> str:
     """A paragraph for the system prompt, or nothing if there are no skills."""
     if not run.skills_dir:
         return ""
-    listing = await run.workspace.probe(_LIST.format(folder=shlex.quote(run.skills_dir)))
+    script = _LIST.format(folder=shlex.quote(run.skills_dir))
+    listing = await run.workspace.exec(script, timeout=60, in_place=True)
     parts = listing.stdout.split("\0")
     lines = [_describe(path, head) for path, head in zip(parts[::2], parts[1::2], strict=False)]
     return "\n".join([_INTRODUCTION, *lines]) if lines else ""

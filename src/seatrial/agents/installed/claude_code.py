@@ -108,7 +108,8 @@ class ClaudeCodeAgent(InstalledAgent):
         while sightings < 2:
             await asyncio.sleep(1)
             with suppress(SandboxError):  # The program may yet mend a sandbox that it has broken.
-                report = await run.workspace.probe(_IF_IDLE + interrupt.SURVEY)
+                script = _IF_IDLE + interrupt.SURVEY
+                report = await run.workspace.exec(script, timeout=30, in_place=True)
                 sightings = sightings + 1 if _only_servers_run(report.stdout) else 0
 
 

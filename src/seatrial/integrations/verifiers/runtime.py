@@ -37,8 +37,8 @@ class LentRuntime(vf.Runtime):
 
     async def run(self, argv: list[str], env: dict[str, str]) -> vf.ProgramResult:
         """In place, since `argv` is a program's, and no Bash should read BASH_ENV before it."""
-        sandbox, user, env = self.workspace.sandbox, self.workspace.user, self.process_env(env)
-        result = await sandbox.exec(shlex.join(argv), env=env, user=user, in_place=True)
+        command = shlex.join(argv)
+        result = await self.workspace.exec(command, env=self.process_env(env), in_place=True)
         return vf.ProgramResult(result.exit_code, result.stdout, result.stderr)
 
     async def run_background(self, argv: list[str], env: dict[str, str], log: str) -> None:
@@ -94,7 +94,8 @@ class _LiveProcess(vf.RuntimeProcess):
 
     async def wait(self) -> int:
         await asyncio.shield(self._process.ended)
-        status = (await self._workspace.probe(f"cat {self._notes}.status")).stdout.strip()
+        note = await self._workspace.exec(f"cat {self._notes}.status", in_place=True)
+        status = note.stdout.strip()
         return int(status) if status.isdecimal() else KILLED
 
     async def poll(self) -> int | None:
